@@ -1,0 +1,3 @@
+from fleet_envs._cli import main
+
+main()

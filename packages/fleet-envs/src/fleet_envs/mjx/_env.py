@@ -1,0 +1,221 @@
+"""A fleet task as a Playground environment: MJX moves the robots, and the network carries their frames."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import net_core
+import net_mjx
+from flax import struct
+from ml_collections import config_dict
+from mujoco import mjx
+from mujoco_playground import MjxEnv, State
+from mujoco_playground._src import mjx_env
+
+from fleet_envs._names import check_name
+from fleet_envs._tasks import make_task
+from fleet_envs._tasks.protocol import Command, Task
+from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
+
+IMPLS = ("jax", "warp")
+
+
+@struct.dataclass
+class FleetState(State):
+    """Playground's state, and the episode's beside it, where no autoreset wrapper copies or selects it.
+
+    A wrapper restarts an episode by replacing `data`, `obs` and perhaps `info`. The next step sees
+    `data.time == 0`, takes its task state from `info["start"]` and tells the network to reset. Until
+    then, the fields below describe the step that ended the old episode.
+    """
+
+    task: Any  # the task's NamedTuple
+    network: dict[str, jax.Array] | None  # None at level "off"
+    rng: jax.Array
+    robot_reward: jax.Array  # [R]; `reward` is its mean
+    network_inputs: dict[str, jax.Array] | None  # of the last step, with `record=True`
+    network_outputs: dict[str, jax.Array] | None
+
+
+class MJXFleetEnv(MjxEnv):
+    """One fleet in MJX. The object has no batch size, so it serves training and evaluation alike.
+
+    Observations and actions are flat, robot by robot. `done` marks a position that is not finite;
+    the time limit belongs to the training wrapper.
+
+    Args:
+        task_id: the task, with its version.
+        level: the network's level. "off" builds none: any detection counts, and the features are zero.
+        num_robots: R.
+        config: replaces the task's own network settings.
+        backend: the network's backend.
+        impl: MJX's implementation, "jax" or "warp".
+        njmax: constraint rows that "warp" allocates per world.
+        record: keep each step's network inputs and outputs in the state, per-message delays included.
+    """
+
+    def __init__(
+        self,
+        task_id: str = "Hazard-v0",
+        *,
+        level: str = "L2-legacy",
+        num_robots: int = 16,
+        config: net_core.NRConfig | None = None,
+        backend: str = "auto",
+        impl: str = "jax",
+        njmax: int = 8,
+        record: bool = False,
+    ) -> None:
+        check_name("impl", impl, IMPLS)
+        if impl == "warp" and njmax < 1:
+            raise ValueError(f"njmax is {njmax}; expected 1 or more, or under impl='warp' nothing moves")
+        self.task = make_task(task_id, num_robots)
+        self.level = level
+        self.network: net_mjx.Network | None = None
+        if level != "off":
+            config = _network_config(self.task, level, config)
+            self.network = net_mjx.Network(level, num_robots, config, backend=backend, messages=record)
+        self.network_config = config
+        self._record = record
+
+        super().__init__(
+            config_dict.create(
+                ctrl_dt=self.task.control_step_ms / 1000, sim_dt=SUBSTEP_MS / 1000, impl=impl, njmax=njmax
+            )
+        )
+        self._mj_model = fleet_model(self.task)
+        self._mjx_model = mjx.put_model(self._mj_model, impl=impl)
+
+    def reset(self, rng: jax.Array) -> FleetState:
+        rng, spawn_key, network_key = jax.random.split(rng, 3)
+        start, position_m, obs = self._spawn(spawn_key)
+        data = mjx_env.make_data(
+            self._mj_model, qpos=position_m.ravel(), impl=self._config.impl, njmax=self._config.njmax
+        )
+        inputs = outputs = None
+        if self._record and self.network is not None:
+            silence = jnp.zeros(self.task.num_robots, jnp.int32)
+            idle = Command(jnp.zeros_like(position_m), silence, silence - 1, jnp.int32(-1))
+            inputs = self._network_inputs(position_m, idle, jnp.bool_(False))
+            outputs = self.network.blank_outputs()
+        return FleetState(
+            data=data,
+            obs=obs,
+            reward=jnp.zeros(()),
+            done=jnp.zeros(()),
+            metrics={f"reward/{term}": jnp.zeros(()) for term in self.task.reward_terms},
+            info={"start": start},
+            task=start,
+            network=None if self.network is None else self.network.init(network_key),
+            rng=rng,
+            robot_reward=jnp.zeros(self.task.num_robots),
+            network_inputs=inputs,
+            network_outputs=outputs,
+        )
+
+    def step(self, state: FleetState, action: jax.Array) -> FleetState:
+        if action.shape != (self.action_size,):
+            raise ValueError(f"action has shape {action.shape}; expected ({self.action_size},)")
+        task = self.task
+        fresh = state.data.time == 0
+        episode = jax.tree.map(lambda new, old: jnp.where(fresh, new, old), state.info["start"], state.task)
+        rng, key = jax.random.split(state.rng)
+        uniform = jax.random.uniform(key, (task.step_draws,))
+
+        start_m = state.data.qpos.reshape(-1, 2)
+        episode, command = task.act(episode, start_m, action.reshape(task.num_robots, -1), uniform)
+        data = mjx_env.step(self._mjx_model, state.data, command.velocity_mps.ravel(), self.n_substeps)
+        end_m = data.qpos.reshape(-1, 2)
+
+        if self.network is None:
+            feats, tag_delivered = jnp.zeros((task.num_robots, 4)), jnp.any(command.tag >= 0)
+        else:
+            inputs = self._network_inputs(end_m, command, fresh)
+            network, outputs = self.network.step(state.network, **inputs)
+            feats, tag_delivered = outputs["feats"], outputs["tag_delivered"]
+            state = state.replace(network=network)
+            if self._record:
+                state = state.replace(network_inputs=inputs, network_outputs=outputs)
+
+        episode, reward, terms = task.reward(episode, start_m, end_m, tag_delivered, uniform)
+        # A diverged step pays nothing: one NaN reward would spoil a whole training batch.
+        diverged = ~jnp.isfinite(end_m).all()
+        reward, terms = jax.tree.map(lambda value: jnp.where(diverged, 0.0, value), (reward, terms))
+        return state.replace(
+            data=data,
+            obs=task.observe(episode, end_m, feats).ravel(),
+            reward=reward.mean(),
+            done=diverged.astype(jnp.float32),
+            metrics=state.metrics | {f"reward/{term}": value.mean() for term, value in terms.items()},
+            info=dict(state.info),  # Brax's wrappers write into it
+            task=episode,
+            rng=rng,
+            robot_reward=reward,
+        )
+
+    def _restart_if_done(self, state: FleetState) -> FleetState:
+        """Draw a new start where `state.done`, touching only what the next step reads."""
+        rng, key = jax.random.split(state.rng)
+        start, position_m, obs = self._spawn(key)
+
+        def pick(new: Any, old: Any) -> jax.Array:
+            return jnp.where(state.done > 0, new, old)
+
+        data = state.data
+        at_rest = {name: pick(0.0, getattr(data, name)) for name in ("time", "qvel", "qacc_warmstart")}
+        return state.replace(
+            data=data.replace(qpos=pick(position_m.ravel(), data.qpos), **at_rest),
+            obs=pick(obs, state.obs),
+            info=state.info | {"start": jax.tree.map(pick, start, state.info["start"])},
+            rng=rng,
+        )
+
+    def _spawn(self, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        """An episode's first task state, positions [R, 2] and observation."""
+        start, position_m = self.task.spawn(jax.random.uniform(key, (self.task.spawn_draws,)))
+        obs = self.task.observe(start, position_m, jnp.zeros((self.task.num_robots, 4)))
+        return start, position_m, obs.ravel()
+
+    def _network_inputs(self, end_m: jax.Array, command: Command, reset: jax.Array) -> dict[str, jax.Array]:
+        poses = jnp.pad(end_m, ((0, 0), (0, 1)), constant_values=self.task.robot_height_m)
+        return dict(poses=poses, send=command.send, tag=command.tag, cur_tag=command.cur_tag, reset=reset)
+
+    @property
+    def observation_size(self) -> int:
+        return self.task.num_robots * self.task.robot_observation_size
+
+    @property
+    def action_size(self) -> int:
+        return self.task.num_robots * self.task.robot_action_size
+
+    @property
+    def xml_path(self) -> str:
+        """Empty: the model is generated for the fleet's size."""
+        return ""
+
+    @property
+    def mj_model(self) -> mujoco.MjModel:
+        return self._mj_model
+
+    @property
+    def mjx_model(self) -> mjx.Model:
+        return self._mjx_model
+
+
+def _network_config(task: Task, level: str, config: net_core.NRConfig | None) -> net_core.NRConfig:
+    """The task's own settings, or the user's if they fit the task."""
+    check_name("level", level, net_core.LEVELS)
+    if config is None:
+        radio = net_core.RadioConfig(gnb_position_m=task.gnb_position_m)
+        own = net_core.NRConfig(msg_sizes=task.msg_sizes, control_step_ms=task.control_step_ms, radio=radio)
+        return own.for_level(level)
+    if config.control_step_ms != task.control_step_ms:
+        raise ValueError(
+            f"config.control_step_ms is {config.control_step_ms}; {task.id} needs {task.control_step_ms}"
+        )
+    if len(config.msg_sizes) != len(task.msg_sizes):
+        raise ValueError(f"config.msg_sizes is {config.msg_sizes}; {task.id} needs {len(task.msg_sizes)} sizes")
+    return config

@@ -1,0 +1,30 @@
+"""The fleet as a MuJoCo model: spheres on two slide joints, without gravity or contacts."""
+
+import mujoco
+
+from fleet_envs._tasks.protocol import Task
+
+SUBSTEP_MS = 20.0
+
+
+def fleet_model(task: Task) -> mujoco.MjModel:
+    """A model whose `qpos` and `ctrl`, reshaped to [R, 2], are positions (m) and target velocities (m/s)."""
+    robots = range(task.num_robots)
+    bodies = "".join(
+        f"""<body name="robot{r}" pos="0 0 {task.robot_height_m}">
+              <joint name="x{r}" type="slide" axis="1 0 0"/>
+              <joint name="y{r}" type="slide" axis="0 1 0"/>
+              <geom type="sphere" size="0.3" mass="1" contype="0" conaffinity="0"/>
+            </body>"""
+        for r in robots
+    )
+    actuators = "".join(f'<velocity joint="{axis}{r}" kv="20"/>' for r in robots for axis in "xy")
+    return mujoco.MjModel.from_xml_string(
+        f"""<mujoco model="{task.id}">
+              <option timestep="{SUBSTEP_MS / 1000}" gravity="0 0 0" integrator="implicitfast">
+                <flag contact="disable"/>
+              </option>
+              <worldbody>{bodies}</worldbody>
+              <actuator>{actuators}</actuator>
+            </mujoco>"""
+    )
