@@ -1,0 +1,36 @@
+"""What all backends share: how a step's tensors become a kernel's arguments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import torch
+
+from net_core._lanes.trace import Program
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+def input_width(tensor: torch.Tensor) -> int:
+    """An input's words per robot: its columns, or 2 for int64, which kernels read as pairs of int32."""
+    return tensor.shape[2] if tensor.dim() == 3 else 1 + (tensor.dtype is torch.int64)
+
+
+class Kernel(ABC):
+    """One step for any number of environments, over contiguous tensors that have passed the checks."""
+
+    def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
+        self.program, self.num_robots, self.device = program, num_robots, device
+        self.table = torch.from_numpy(program.layout.table_words()).to(device)
+        self._shifts = {name: program.width_shift(name) for name in program.inputs}
+
+    def arguments(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> tuple[list[torch.Tensor], int]:
+        """The tensors in the program's order, and the inputs' widths. The table stands in for omitted inputs."""
+        program, table = self.program, self.table
+        tensors = [state[name] for name in program.layout.buffers]
+        tensors += [table, *[inputs.get(name, table) for name in program.inputs]]
+        tensors += [outputs[name] for name in program.outputs]
+        return tensors, sum([input_width(tensor) << self._shifts[name] for name, tensor in inputs.items()])
+
+    @abstractmethod
+    def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        """Advance `state` in place and fill `outputs`."""

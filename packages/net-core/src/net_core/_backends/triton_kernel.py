@@ -1,0 +1,74 @@
+"""The triton backend: the whole step as one GPU kernel."""
+
+import hashlib
+import linecache
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.compiler import ASTSource
+
+from net_core._backends.launch import Kernel, Tensors
+from net_core._backends.triton_source import Tiling, kernel_source
+from net_core._lanes.trace import Program
+
+_POINTERS = {"int32": "*i32", "int16": "*i16", "float32": "*fp32", "bool": "*u8"}
+
+
+def interpreting() -> bool:
+    """Whether TRITON_INTERPRET is set, so that kernels run on the CPU."""
+    return triton.knobs.runtime.interpret
+
+
+def choose_tiling(num_robots: int) -> Tiling:
+    """Pack small fleets into one warp, where reductions are shuffles; give large ones a thread per robot."""
+    lanes = triton.next_power_of_2(num_robots)
+    return Tiling(envs=max(32 // lanes, 1), lanes=lanes, warps=min(max(lanes // 32, 1), 16))
+
+
+@cache
+def _define(source: str) -> Any:
+    # Triton reads a kernel's text through `inspect`, which looks in `linecache`.
+    path = f"<net_core step {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    exec(compile(source, path, "exec"), namespace)
+    return triton.jit(namespace["step"])
+
+
+def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any = None) -> Any:
+    """Compile for `target`, or for the current device. Contraction is off, so floats round as on the CPU."""
+    signature = {f"{buffer.name}_ptr": _POINTERS[buffer.dtype] for buffer in program.buffers}
+    signature |= {"num_envs": "i32", "widths": "i32"}
+    source = ASTSource(_define(kernel_source(program, num_robots, tiling)), signature)
+    options = {"num_warps": tiling.warps, "num_stages": 1, "enable_fp_fusion": False}
+    return triton.compile(source, target=target, options=options)
+
+
+class TritonKernel(Kernel):
+    def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
+        super().__init__(program, num_robots, device)
+        self._tiling = choose_tiling(num_robots)
+        self._compiled = None
+        if not interpreting():
+            with torch.cuda.device(device):
+                self._compiled = compile_step(program, num_robots, self._tiling)
+                self._compiled[1, 1, 1]  # loads the module now, and not inside somebody's graph capture
+
+    def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        tensors, widths = self.arguments(state, inputs, outputs)
+        num_envs = tensors[0].shape[0]
+        grid = -(-num_envs // self._tiling.envs), 1, 1
+        if self._compiled is None:
+            dtypes = [
+                getattr(torch, buffer.dtype.replace("bool", "uint8")) for buffer in self.program.buffers
+            ]
+            views = [tensor.view(-1).view(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+            _define(kernel_source(self.program, self.num_robots, self._tiling))[grid](
+                *views, num_envs, widths
+            )
+            return
+        with torch.cuda.device(self.device.index):
+            self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], num_envs, widths)

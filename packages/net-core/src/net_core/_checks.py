@@ -1,0 +1,50 @@
+"""Checks of settings. Each error names the field, what came and what is valid."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
+    if any(type(value) is type(choice) and value == choice for choice in choices):
+        return value
+    by_text = {str(choice).lower(): choice for choice in choices if isinstance(choice, str)}
+    close = get_close_matches(str(value).lower(), by_text, n=1)
+    hint = f". Did you mean {by_text[close[0]]!r}?" if close else ""
+    raise ValueError(f"{name} is {value!r}, expected one of {', '.join(map(repr, choices))}{hint}")
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name} is {value!r}, expected a number from {low:,} to {high:,}")
+    return float(value)
+
+
+def check_whole(name: str, value: Any, low: int, high: int) -> int:
+    """Takes 4000.0 as well as 4000."""
+    whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
+    if isinstance(value, bool) or not whole or not low <= value <= high:
+        raise ValueError(f"{name} is {value!r}, expected a whole number from {low:,} to {high:,}")
+    return int(value)
+
+
+def check_items(name: str, value: Any, expected: str, fewest: int, most: int) -> tuple:
+    """A tuple, list or array as a tuple."""
+    items = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(items, tuple | list) or not fewest <= len(items) <= most:
+        raise ValueError(f"{name} is {value!r}, expected {expected}")
+    return tuple(items)
+
+
+def check_span(name: str, value: Any, low: float, high: float) -> float | tuple[float, float]:
+    """A number, or a (low, high) range to draw from."""
+    if isinstance(value, Real):
+        return check_number(name, value, low, high)
+    ends = check_items(name, value, "a number or a (low, high) range", 2, 2)
+    first, last = (check_number(name, end, low, high) for end in ends)
+    if first > last:
+        raise ValueError(f"{name} is {value!r}, expected a range with its low end first")
+    return first, last

@@ -1,0 +1,73 @@
+"""The engine's configuration."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Literal, Self
+
+from net_core._checks import check_choice, check_items, check_whole
+from net_core._config.parameters import DelayConfig, RadioConfig
+from net_core._config.setting import LEVELS, Settings, choice, instance, number, setting, whole
+
+MAX_MESSAGE_BYTES = 2**24
+MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
+
+
+def _sizes(name: str, value: Any) -> tuple[int, ...]:
+    sizes = check_items(name, value, "1 to 256 sizes in bytes, such as (4000, 30000)", 1, 256)
+    return tuple(check_whole(name, size, 1, MAX_MESSAGE_BYTES) for size in sizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NRConfig(Settings):
+    """The application's traffic, and the network in small groups.
+
+    Attributes:
+        msg_sizes: The bytes of message classes 1, 2, ...
+        control_step_ms: The time that one step simulates. 1000 / 60 is kept as that exact fraction.
+        queue_depth: The messages that a robot can have queued or in flight in each direction.
+        queue_policy: "fifo" refuses a message when the queue is full. With "keep_newest", a message also
+            replaces the one that still waits for its first transmission, which counts as expired.
+        timeout_ms: A message expires at the end of the step in which it reaches this age.
+        downlink: Whether the `dl_` inputs and outputs exist.
+    """
+
+    msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
+    control_step_ms: float = setting(100.0, number(1, 1000))
+    queue_depth: int = setting(16, whole(1, 64))
+    queue_policy: Literal["fifo", "keep_newest"] = setting("fifo", choice("fifo", "keep_newest"))
+    timeout_ms: float = setting(2000.0, number(1, 600_000))
+    downlink: bool = setting(False, choice(False, True))
+    radio: RadioConfig = setting(RadioConfig(), instance(RadioConfig), LEVELS[1:])
+    delay: DelayConfig = setting(DelayConfig(), instance(DelayConfig), ("L0", "L0DR"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if timeout_steps(self) > MAX_TIMEOUT_STEPS:
+            raise ValueError(
+                f"NRConfig.timeout_ms is {self.timeout_ms:g}, expected at most {MAX_TIMEOUT_STEPS:,} control "
+                f"steps ({MAX_TIMEOUT_STEPS * self.control_step_ms:g} ms)"
+            )
+
+    def for_level(self, level: str) -> Self:
+        """A copy without the settings that `level` would ignore, and therefore refuses."""
+        return self._split(check_choice("level", level, LEVELS), self.downlink)[0]
+
+
+def check_level(level: str, config: NRConfig) -> None:
+    """Raise unless `level` reads every setting that `config` changes."""
+    instance(NRConfig)("config", config)
+    ignored = config._split(check_choice("level", level, LEVELS), config.downlink)[1]
+    if ignored:
+        raise ValueError(
+            f"level {level!r} would ignore {', '.join(ignored)}. "
+            f"Leave the default, or pass config.for_level({level!r})"
+        )
+
+
+def step_us(config: NRConfig) -> Fraction:
+    return Fraction(config.control_step_ms * 1000).limit_denominator(10**6)
+
+
+def timeout_steps(config: NRConfig) -> int:
+    return math.ceil(config.timeout_ms / config.control_step_ms - 1e-9)

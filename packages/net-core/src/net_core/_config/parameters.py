@@ -1,0 +1,70 @@
+"""The settings that are per-environment data: each is a number, or a range that is redrawn at every reset."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from net_core._checks import check_items, check_span
+from net_core._config.setting import Settings, Span, setting, span
+
+MAX_COORDINATE_M = 1e6
+GNB_AXES = ("gnb_x_m", "gnb_y_m", "gnb_z_m")
+
+
+def _position(name: str, value: Any) -> tuple[Span, ...]:
+    axes = check_items(name, value, "(x, y, z), each a number or a (low, high) range", 3, 3)
+    return tuple(check_span(name, axis, -MAX_COORDINATE_M, MAX_COORDINATE_M) for axis in axes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RadioConfig(Settings):
+    """The link budget: SNR = power - path_loss_1m_db - 10 n log10(distance) - shadowing - noise.
+
+    Attributes:
+        tx_power_dbm: A robot's transmit power.
+        gnb_power_dbm: The base station's transmit power, over the whole carrier.
+        noise_dbm: Noise and interference in 10 PRBs, in both directions.
+        path_loss_1m_db: The loss at 1 m, and nearer.
+        path_loss_exponent: n.
+        shadowing_db: The standard deviation of the shadowing field.
+        gnb_position_m: The base station's (x, y, z) in each environment's own frame.
+    """
+
+    tx_power_dbm: Span = setting(23.0, span(-60, 60))
+    gnb_power_dbm: Span = setting(40.0, span(-60, 80), downlink=True)
+    noise_dbm: Span = setting(-90.0, span(-180, 0))
+    path_loss_1m_db: Span = setting(40.0, span(0, 200))
+    path_loss_exponent: Span = setting(3.5, span(0, 10))
+    shadowing_db: Span = setting(6.0, span(0, 30))
+    gnb_position_m: tuple[Span, Span, Span] = setting((0.0, 0.0, 0.0), _position)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelayConfig(Settings):
+    """The log-normal delay of L0 and L0DR. None takes the level's own value.
+
+    Attributes:
+        median_ms: The median delay; a range is log-uniform. L0: 5. L0DR: (5, 1000).
+        log_sigma: The standard deviation of the delay's natural logarithm. L0: 0.5. L0DR: (0.2, 1.2).
+        loss: The probability that a message is lost. L0: 0. L0DR: (0, 0.2).
+    """
+
+    median_ms: Span | None = setting(None, span(0.001, 600_000))
+    log_sigma: Span | None = setting(None, span(0, 5))
+    loss: Span | None = setting(None, span(0, 1))
+
+
+_LEVEL_DELAYS = {
+    "L0": DelayConfig(median_ms=5, log_sigma=0.5, loss=0),
+    "L0DR": DelayConfig(median_ms=(5, 1000), log_sigma=(0.2, 1.2), loss=(0, 0.2)),
+}
+
+
+def spans(group: RadioConfig | DelayConfig) -> dict[str, tuple[float, float]]:
+    """The (low, high) of each parameter that the group sets, with the gNB's position as three."""
+    values = asdict(group)
+    values |= zip(GNB_AXES, values.pop("gnb_position_m", ()), strict=False)
+    return {name: x if isinstance(x, tuple) else (x, x) for name, x in values.items() if x is not None}
+
+
+def level_spans(level: str, radio: RadioConfig, delay: DelayConfig) -> dict[str, tuple[float, float]]:
+    return spans(radio) | spans(_LEVEL_DELAYS.get(level, DelayConfig())) | spans(delay)

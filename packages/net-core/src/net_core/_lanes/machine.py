@@ -1,0 +1,268 @@
+"""Variables, control flow, reductions and memory, over the few primitives that a machine supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from net_core._lanes.memory import Buffer, Layout
+from net_core._lanes.value import (
+    Num,
+    Scope,
+    Value,
+    clip,
+    constant,
+    dtype_of,
+    from_bits,
+    to_bits,
+    to_float,
+    to_int,
+    where,
+)
+
+HALF_SCALE = 4096.0  # a float in a 16-bit field is fixed-point, within ±8
+_DTYPES = {"float32": float, "bool": bool, "int32": int, "int16": int}
+
+
+class Var(Value):
+    """A value that can be set. Arithmetic on it reads what it holds at that moment."""
+
+    def __init__(self, machine: Machine, first: Value, scope: Scope) -> None:
+        self.machine, self.dtype, self.scope = machine, first.dtype, scope
+        self.cell: Any = None  # the machine's storage
+        self._mask = machine.mask
+        machine.write(self, first)
+
+    @property
+    def raw(self) -> Any:  # type: ignore[override]
+        return self.machine.read(self)
+
+    @property
+    def now(self) -> Value:
+        return Value(self.machine, self.dtype, self.scope, self.raw)
+
+    def set(self, value: Num, only: Value | bool = True) -> None:
+        """Assign in the active lanes where `only` holds."""
+        mask = only if self.machine.mask is self._mask else self.machine.mask & only
+        merged = where(mask, self.machine.lift(value, self.dtype), self)
+        if merged.scope > self.scope:
+            raise TypeError("a per-environment variable cannot depend on the robot")
+        self.machine.write(self, merged)
+
+    def add(self, amount: Num, only: Value | bool = True) -> None:
+        self.set(self + amount, only)
+
+
+@dataclass(frozen=True)
+class Array:
+    """A run of slots in memory. Indices are clamped to it, so no state can make a kernel stray."""
+
+    machine: Machine
+    buffer: Buffer
+    offset: int
+    length: int
+    dtype: type
+
+    def _slot(self, index: Value | int) -> Value | int:
+        return (index if isinstance(index, int) else clip(index, 0, self.length - 1)) + self.offset
+
+    def __getitem__(self, index: Value | int) -> Value:
+        machine, slot = self.machine, self._slot(index)
+        scope = {"table": Scope.ALL, "env": Scope.ENV}.get(self.buffer.axes, Scope.ROBOT)
+        scope = max(scope, slot.scope) if isinstance(slot, Value) else scope
+        word = Value(machine, _DTYPES[self.buffer.dtype], scope, machine.load(self.buffer, slot, scope))
+        if word.dtype is self.dtype:
+            return word
+        return to_float(word) * (1 / HALF_SCALE) if self.buffer.dtype == "int16" else from_bits(word)
+
+    def set(self, index: Value | int, value: Num, only: Value | bool = True) -> None:
+        """Store in the active lanes where `only` holds."""
+        word = self.machine.lift(value, self.dtype)
+        if self.dtype is float and self.buffer.dtype == "int16":
+            word = to_int(clip(word, -7.999, 7.999) * HALF_SCALE + 32768.5) - 32768
+        elif self.dtype is float and self.buffer.dtype == "int32":
+            word = to_bits(word)
+        self.machine.store(self.buffer, self._slot(index), word, self.machine.mask & only)
+
+
+class Machine(ABC):
+    """Runs or records one step.
+
+    `when`, `loop` and `loop_while` are used in `for` statements. Inside `when` and `loop_while`, only the
+    lanes that meet the condition are active: assignments, stores and reductions leave the others out.
+    A machine may skip a body in which no lane is active, so results leave it through variables.
+
+    Attributes:
+        robot: Each lane's index in its environment.
+        fresh: Whether the environment starts an episode in this step. The model sets it first of all.
+        mask: The active lanes.
+    """
+
+    robot: Value
+    fresh: Value
+
+    def __init__(self, layout: Layout, ports: Mapping[str, Buffer]) -> None:
+        self.layout, self.ports = layout, ports
+        self.mask: Value | bool = True
+        self._prefix = ""
+        self._open_fields: list[tuple[Array, Var]] = []
+
+    def lift(self, x: Num, dtype: type) -> Value:
+        """A Python number or a value as a value of this type."""
+        if not isinstance(x, Value):
+            return Value(self, dtype, Scope.ALL, self.literal(constant(x, dtype), dtype))
+        if x.dtype is not dtype:
+            raise TypeError(f"expected {dtype.__name__} lanes, got {x.dtype.__name__}")
+        return x.now
+
+    def apply(self, name: str, dtype: type, *operands: Value) -> Value:
+        scope = max(operand.scope for operand in operands)
+        return Value(self, dtype, scope, self.compute(name, dtype, scope, [x.raw for x in operands]))
+
+    def var(self, first: Num, scope: Scope = Scope.ROBOT) -> Var:
+        return Var(self, self.lift(first, dtype_of(first)), scope)
+
+    # Reductions over the active robots of each environment.
+
+    def max(self, x: Value) -> Value:
+        """The largest of ints that are not negative, or 0."""
+        return Value(self, int, Scope.ENV, self.reduce("max", where(self.mask, x, 0)))
+
+    def sum(self, x: Value) -> Value:
+        return Value(self, int, Scope.ENV, self.reduce("add", where(self.mask, x, 0)))
+
+    def any(self, x: Value) -> Value:
+        return self.max(to_int(x)) > 0
+
+    # Control flow.
+
+    @contextmanager
+    def _masked(self, mask: Value) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    def when(self, condition: Value | bool) -> Iterator[None]:
+        """Run the body once, in the lanes that meet `condition`."""
+        if isinstance(condition, bool):
+            yield from [None] * condition
+            return
+        mask = self.mask & condition
+        for _ in self.branch(mask):
+            with self._masked(mask):
+                yield
+
+    def loop(self, count: int) -> Iterator[Value]:
+        """Run the body for 0..count-1."""
+        return self.repeat(count, None)
+
+    def loop_while(self, condition: Callable[[Value], Value], limit: int) -> Iterator[Value]:
+        """Run the body for 0, 1, ... in each lane until `condition(index)` fails, `limit` times at most."""
+        active = self.var(self.mask & condition(self.lift(0, int)))
+        for index in self.repeat(limit, active):
+            with self._masked(active.now):
+                yield index
+            active.set(active & condition(index + 1))
+
+    # Memory.
+
+    @contextmanager
+    def group(self, prefix: str) -> Iterator[None]:
+        """Prefix the names declared inside, and store their fields on the way out, freeing the registers."""
+        outer = self._prefix, self._open_fields
+        self._prefix, self._open_fields = self._prefix + prefix, []
+        yield
+        for home, var in self._open_fields:
+            home.set(0, var)
+        self._prefix, self._open_fields = outer
+
+    def array(self, name: str, length: int | None, dtype: type = int, buffer: str = "robot") -> Array:
+        """State that stays in memory, in the buffer "robot", "half" (16 bits) or "env". Resets leave it.
+
+        A name that begins with "/" takes no prefix from the open groups.
+        """
+        stored = self.layout.buffers[buffer].dtype
+        reads_as = "float32" if dtype is float and stored == "int32" else stored
+        place = self.layout.place((self._prefix + name).rpartition("/")[2], buffer, length, reads_as)
+        return Array(self, self.layout.buffers[buffer], place.offset, length or 1, dtype)
+
+    def field(self, name: str, first: Num = 0, buffer: str = "robot", lasting: bool = False) -> Var:
+        """State as a variable. A reset sets it to `first`, unless it is `lasting`."""
+        home = self.array(name, None, dtype_of(first), buffer)
+        value = home[0] if lasting else where(self.fresh, first, home[0])
+        var = self.var(value, Scope.ENV if buffer == "env" else Scope.ROBOT)
+        self._open_fields.append((home, var))
+        return var
+
+    def table(self, name: str, values: Sequence[float] | np.ndarray, dtype: type) -> Array:
+        """Constants for all lanes, flattened. Other values of the same size need no new kernel."""
+        return Array(
+            self, self.layout.table, *self.layout.place_table(self._prefix + name, values, dtype), dtype
+        )
+
+    def output(self, name: str) -> Array:
+        buffer = self.ports[name]
+        return Array(self, buffer, 0, buffer.width, _DTYPES[buffer.dtype])
+
+    def given(self, name: str) -> Value:
+        """Whether the caller passed this input."""
+        return self._width(name) > 0
+
+    def input(self, name: str, blank: float, column: int = 0) -> Value:
+        """A column of an input, or `blank` if omitted. An int64 beyond int32 reads as the smallest int32."""
+        buffer, width = self.ports[name], self._width(name)
+        dtype, scope = _DTYPES[buffer.dtype], Scope.ENV if buffer.axes == "env" else Scope.ROBOT
+
+        def read(slot: int) -> Value:
+            return Value(self, dtype, scope, self.load_input(buffer, slot, width))
+
+        value = read(column)
+        if dtype is int:
+            value = where((width == 2) & (read(1) != value >> 31), -(2**31), value)
+        return where(width > column, value, dtype(blank))
+
+    def _width(self, name: str) -> Value:
+        return Value(self, int, Scope.ALL, self.input_width(self.ports[name]))
+
+    # The primitives. They take values and return raw handles.
+
+    @abstractmethod
+    def literal(self, number: float, dtype: type) -> Any: ...
+
+    @abstractmethod
+    def compute(self, name: str, dtype: type, scope: Scope, operands: list[Any]) -> Any: ...
+
+    @abstractmethod
+    def reduce(self, name: str, x: Value) -> Any: ...
+
+    @abstractmethod
+    def read(self, var: Var) -> Any: ...
+
+    @abstractmethod
+    def write(self, var: Var, value: Value) -> None: ...
+
+    @abstractmethod
+    def branch(self, mask: Value) -> Iterator[None]:
+        """Yield once; or not at all, if no lane of `mask` is set."""
+
+    @abstractmethod
+    def repeat(self, limit: int, active: Var | None) -> Iterator[Value]:
+        """Yield 0..limit-1; or stop early, once no lane of `active` is set."""
+
+    @abstractmethod
+    def load(self, buffer: Buffer, slot: Value | int, scope: Scope) -> Any: ...
+
+    @abstractmethod
+    def store(self, buffer: Buffer, slot: Value | int, value: Value, mask: Value | bool) -> None: ...
+
+    @abstractmethod
+    def input_width(self, buffer: Buffer) -> Any: ...
+
+    @abstractmethod
+    def load_input(self, buffer: Buffer, slot: int, width: Value) -> Any:
+        """Any value where `slot` is past `width`."""

@@ -1,0 +1,151 @@
+"""Records one run of the model as a program, for the compiled backends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from net_core._lanes.machine import Machine, Var
+from net_core._lanes.memory import Buffer, Layout
+from net_core._lanes.value import Scope, Value
+
+
+@dataclass(eq=False)
+class Node:
+    """One operation.
+
+    Beside the elementwise operations, `op` is one of these, with its `args` and its `detail`:
+
+        literal    ()                    the number
+        robot      ()
+        valid      ()                    false in the lanes that only pad a vector
+        reduce     (x,)                  "max" or "add", within each environment
+        some       (mask,)               whether any lane that runs in lockstep with this one is set
+        read       ()                    the variable's node
+        write      (value,)              the variable's node
+        load       (slot, mask)          the buffer
+        store      (slot, value, mask)   the buffer
+        width      ()                    the input's buffer
+        input      (slot, width)         the input's buffer
+        branch     (condition,)          runs `body` or not
+        repeat     ()                    (limit, a variable that must hold); runs `body`; is the index
+    """
+
+    id: int
+    op: str
+    dtype: type
+    scope: Scope
+    args: tuple[Node, ...] = ()
+    detail: Any = None
+    body: list[Node] = field(default_factory=list)
+    visible: bool = True
+
+
+@dataclass(frozen=True)
+class Program:
+    """A traced step. A kernel takes the state's buffers, the table, the inputs and the outputs, in order."""
+
+    model: Callable[[Machine], None]
+    layout: Layout
+    inputs: Mapping[str, Buffer]
+    outputs: Mapping[str, Buffer]
+    body: list[Node]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [
+            *self.layout.buffers.values(),
+            self.layout.table,
+            *self.inputs.values(),
+            *self.outputs.values(),
+        ]
+
+    def width_shift(self, name: str) -> int:
+        """Where an input's two bits lie in the word that gives a kernel all the inputs' widths."""
+        return 2 * list(self.inputs).index(name)
+
+
+def trace(
+    model: Callable[[Machine], None], inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]
+) -> Program:
+    tracer = _Tracer(Layout(), {**inputs, **outputs})
+    model(tracer)
+    return Program(model, tracer.layout, inputs, outputs, tracer.block)
+
+
+class _Tracer(Machine):
+    def __init__(self, layout: Layout, ports: Mapping[str, Buffer]) -> None:
+        super().__init__(layout, ports)
+        self.block: list[Node] = []
+        self._ids = count()
+        self.robot = Value(self, int, Scope.ROBOT, self._node("robot", int, Scope.ROBOT))
+        self._valid = Value(self, bool, Scope.ROBOT, self._node("valid", bool, Scope.ROBOT))
+
+    def _node(self, op: str, dtype: type, scope: Scope, *args: Node, detail: Any = None) -> Node:
+        return Node(next(self._ids), op, dtype, scope, args, detail)
+
+    def _emit(self, op: str, dtype: type, scope: Scope, *args: Node, detail: Any = None) -> Node:
+        if not all(arg.visible for arg in args):
+            raise RuntimeError("a value left the `when` or loop that made it: pass it through a variable")
+        self.block.append(self._node(op, dtype, scope, *args, detail=detail))
+        return self.block[-1]
+
+    def _inside(self, node: Node) -> Iterator[None]:
+        outer, self.block = self.block, node.body
+        yield
+        self.block = outer
+        for inner in node.body:
+            inner.visible = False
+
+    def _some(self, mask: Value) -> Node:
+        real = mask & self._valid if mask.scope is Scope.ROBOT else mask
+        return self._emit("some", bool, Scope.ALL, real.raw)
+
+    def literal(self, number: float, dtype: type) -> Node:
+        return self._node("literal", dtype, Scope.ALL, detail=number)
+
+    def compute(self, name: str, dtype: type, scope: Scope, operands: list[Node]) -> Node:
+        return self._emit(name, dtype, scope, *operands)
+
+    def reduce(self, name: str, x: Value) -> Node:
+        real = self._emit("where", int, Scope.ROBOT, self._valid.raw, x.raw, self.literal(0, int))
+        return self._emit("reduce", int, Scope.ENV, real, detail=name)
+
+    def read(self, var: Var) -> Node:
+        return self._emit("read", var.dtype, var.scope, detail=var.cell)
+
+    def write(self, var: Var, value: Value) -> None:
+        var.cell = var.cell or self._node("variable", var.dtype, var.scope)
+        self._emit("write", var.dtype, var.scope, value.raw, detail=var.cell)
+
+    def branch(self, mask: Value) -> Iterator[None]:
+        return self._inside(self._emit("branch", bool, Scope.ALL, self._some(mask)))
+
+    def repeat(self, limit: int, active: Var | None) -> Iterator[Value]:
+        going = None
+        if active is not None:
+            going = self.var(Value(self, bool, Scope.ALL, self._some(active)), Scope.ALL)
+        node = self._emit("repeat", int, Scope.ALL, detail=(limit, None if going is None else going.cell))
+        for _ in self._inside(node):
+            yield Value(self, int, Scope.ALL, node)
+            if going is not None and active is not None:
+                self.write(going, Value(self, bool, Scope.ALL, self._some(active)))
+
+    def load(self, buffer: Buffer, slot: Value | int, scope: Scope) -> Node:
+        mask = self.lift(self.mask if scope is Scope.ROBOT else True, bool)
+        return self._emit("load", int, scope, self.lift(slot, int).raw, mask.raw, detail=buffer)
+
+    def store(self, buffer: Buffer, slot: Value | int, value: Value, mask: Value | bool) -> None:
+        scope = Scope.ENV if buffer.axes == "env" else Scope.ROBOT
+        real = self.lift(mask, bool) if scope is Scope.ENV else self._valid & mask
+        self._emit("store", value.dtype, scope, self.lift(slot, int).raw, value.raw, real.raw, detail=buffer)
+
+    def input_width(self, buffer: Buffer) -> Node:
+        return self._emit("width", int, Scope.ALL, detail=buffer)
+
+    def load_input(self, buffer: Buffer, slot: int, width: Value) -> Node:
+        dtype = {"float32": float, "bool": bool, "int32": int}[buffer.dtype]
+        scope = Scope.ENV if buffer.axes == "env" else Scope.ROBOT
+        return self._emit("input", dtype, scope, self.literal(slot, int), width.raw, detail=buffer)

@@ -1,0 +1,58 @@
+"""Counter-based random numbers: a draw is a hash of its key and its index, so there is no generator state."""
+
+import math
+import zlib
+from dataclasses import dataclass
+
+from net_core._lanes import Value, maximum, shift_right, to_float
+from net_core._model.functions import cosine, log2, sqrt
+
+
+def _mix(x: Value, salt: Value) -> Value:
+    """A 32-bit xorshift-multiply hash, with the constants of Chris Wellons's lowbias32."""
+    x = (x ^ shift_right(x, 16)) * 0x7FEB352D
+    x = (x ^ shift_right(x, 15) ^ salt) * 0x846CA68B
+    return x ^ shift_right(x, 16)
+
+
+@dataclass(frozen=True)
+class Key:
+    """64 bits that name a stream of draws."""
+
+    a: Value
+    b: Value
+
+    def fold(self, data: Value | int | str) -> "Key":
+        """The independent stream that belongs to `data`."""
+        word = zlib.crc32(data.encode()) if isinstance(data, str) else data
+        a = self.bits(word)
+        return Key(a, _mix(self.b + a, self.a))
+
+    def bits(self, index: Value | int) -> Value:
+        return _mix(self.a + index * 0x9E3779B9, self.b)
+
+    def uniform(self, index: Value | int) -> Value:
+        """In [0, 1)."""
+        return to_float(shift_right(self.bits(index), 8)) * 2.0**-24
+
+    def normal_pair(self, index: int) -> tuple[Value, Value]:
+        """Two independent standard normals, by the Box-Muller transform."""
+        radius = sqrt(maximum(log2(1.0 - self.uniform(2 * index)) * (-2 * math.log(2)), 1e-9))
+        turns = self.uniform(2 * index + 1)
+        return radius * cosine(turns), radius * cosine(turns + 0.75)
+
+    def near_normal_pair(self, index: Value, deviation: Value | float) -> tuple[Value, Value]:
+        """Two draws from one hash, for the slot loop.
+
+        Each has the variance, the kurtosis and the density at zero of a normal. Its distribution function
+        is within 0.02 of the normal's, and it ends at 2.6 deviations.
+        """
+        bits = self.bits(index)
+        linear, cubic, seventh = (deviation * weight for weight in (1.2533141, -0.0425546, 1.3730531))
+
+        def shape(half: Value) -> Value:
+            u = to_float(half | 1) * 2.0**-15
+            square = u * u
+            return u * ((square * square * seventh + cubic) * square + linear)
+
+        return shape(bits >> 16), shape((bits << 16) >> 16)

@@ -1,0 +1,220 @@
+"""NetModule: an engine with its state, for torch programs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeAlias
+
+import torch
+
+from net_core import _state
+from net_core._backends.reference import TorchMachine, literals
+from net_core._checks import check_choice
+from net_core._config.config import NRConfig
+from net_core._config.parameters import GNB_AXES, DelayConfig, RadioConfig, spans
+from net_core._engine import make_engine
+from net_core._model.clock import start_episode
+from net_core._model.parameters import Parameters
+
+EnvIds: TypeAlias = torch.Tensor | Sequence[int] | slice | None
+Tensor: TypeAlias = torch.Tensor | None
+
+
+class NetModule:
+    """A network for E environments of R robots. Only `step` advances time.
+
+    Args:
+        level: One of `LEVELS`.
+        num_envs: E, with E × R at most 2²⁴.
+        num_robots: R, from 1 to 1,024.
+        device: Where the tensors live. None takes a CUDA device if there is one.
+        config: None for the defaults.
+        backend: "auto", "reference" (or "eager"), "graph", "numba" or "triton". All give the same bits.
+        seed: With an environment's id and episode, it decides every random draw.
+        env_offset: The id of the first environment, for a shard of a larger batch.
+        messages: Whether to add the outputs `msg_cap` and `msg_delay_s`.
+        check: Whether a bad input value raises on the CPU. Otherwise that robot sits the step out.
+
+    Attributes:
+        engine: The stateless engine.
+        state: Its state, which `step` changes in place.
+    """
+
+    def __init__(
+        self,
+        level: str,
+        num_envs: int,
+        num_robots: int,
+        device: torch.device | str | None = None,
+        config: NRConfig | None = None,
+        backend: str = "auto",
+        *,
+        seed: int = 0,
+        env_offset: int = 0,
+        messages: bool = False,
+        check: bool = True,
+    ) -> None:
+        self.engine = engine = make_engine(
+            level, num_envs, num_robots, device, config, backend, messages=messages
+        )
+        self.level, self.config, self.device, self.backend = (
+            level,
+            engine.config,
+            engine.device,
+            engine.backend,
+        )
+        self.num_envs, self.num_robots = engine.num_envs, engine.num_robots
+        with torch.inference_mode(False):  # the state must stay writable in either mode
+            self.state = engine.init(seed, env_offset)
+        self._check, self._fields = check, engine._program.layout.fields
+        engine.compile()
+
+    def step(
+        self,
+        poses: Tensor,
+        send: Tensor = None,
+        tag: Tensor = None,
+        cur_tag: Tensor = None,
+        reset: Tensor = None,
+        *,
+        snr_db: Tensor = None,
+        send_bytes: Tensor = None,
+        dl_send: Tensor = None,
+        dl_send_bytes: Tensor = None,
+        dl_tag: Tensor = None,
+    ) -> dict[str, torch.Tensor]:
+        """Reset the flagged environments, queue the messages and simulate one control step.
+
+        `net_wire.INPUTS` and `net_wire.OUTPUTS` describe the fields. Integers may be int32 or int64.
+
+        Args:
+            poses: [E, R, 2 or 3] in metres at the end of the step, or None with `snr_db` [E, R].
+            send: [E, R], 0 for silence or a message class. `send_bytes` [E, R] gives sizes directly.
+            tag: [E, R], a label for each message.
+            cur_tag: [E], the label that `tag_delivered` looks out for.
+            reset: [E] bool.
+
+        Returns:
+            New tensors, which later steps leave alone.
+        """
+        inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
+        inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
+        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag}
+        given, outputs = self.engine.checked(inputs, self._check), self.engine._empty_outputs()
+        self.engine.launch(self.state, given, outputs)
+        return outputs
+
+    def blank_outputs(self) -> dict[str, torch.Tensor]:
+        """What to show in place of the outputs before an episode's first step."""
+        return {
+            name: x.fill_(self.engine.outputs[name].blank) for name, x in self.engine._empty_outputs().items()
+        }
+
+    def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> None:
+        """Make these environments, or all, start a new episode with their next step.
+
+        With `seed`, they start over as in a new module with that seed, but keep their parameters' ranges.
+        """
+        words = None if seed is None else _state.seed_words(seed)
+        mask = self.env_mask(env_ids)
+        self.reset_mask(mask)
+        if words is not None:
+            for name, word in zip(("seed_low", "seed_high", "episode"), (*words, 0), strict=True):
+                self._field(name).masked_fill_(mask, word)
+
+    def reset_mask(self, mask: torch.Tensor) -> None:
+        """`reset` for the environments where `mask` [E] is true."""
+        self.engine._check_tensor("mask", mask, [(self.num_envs,)], torch.bool)
+        self._field("reset_pending").masked_fill_(mask, 1)
+
+    def env_mask(self, env_ids: EnvIds) -> torch.Tensor:
+        """Indices, a slice, a mask or None (all) as a mask [E]. On a GPU, indices out of range are skipped."""
+        count = self.num_envs
+        mask = torch.zeros(count + 1, dtype=torch.bool, device=self.device)
+        if env_ids is None or isinstance(env_ids, slice):
+            mask[:count][env_ids or slice(None)].fill_(True)
+            return mask[:count]
+        ids = torch.as_tensor(env_ids)
+        if ids.dtype is torch.bool:
+            self.engine._check_tensor("env_ids", ids := ids.to(self.device), [(count,)], torch.bool)
+            return ids
+        if ids.numel() and (ids.is_floating_point() or ids.dim() > 1):
+            raise TypeError(
+                f"env_ids is {ids.dtype} of shape {list(ids.shape)}, expected integers of shape [n]"
+            )
+        ids = ids.long()
+        outside = (ids < 0) | (ids >= count)
+        if ids.is_cpu and outside.any():
+            raise ValueError(f"env_ids has {ids[outside][0]}, expected indices from 0 to {count - 1}")
+        return mask.index_fill_(0, ids.masked_fill(outside, count).to(self.device), True)[:count]
+
+    def counters(self) -> dict[str, torch.Tensor]:
+        """This episode's counts, each [E, R]: offered = delivered + refused + expired + lost + queued."""
+        return self.engine.counters(self.state)
+
+    def randomize(self, env_ids: EnvIds = None, **ranges: Any) -> None:
+        """Give these environments new values or (low, high) ranges, from their next step on.
+
+        The keywords are fields of `RadioConfig` and `DelayConfig`. Nothing is recompiled.
+        """
+        groups = {spec.name: group for group in (RadioConfig, DelayConfig) for spec in fields(group)}
+        usable = [name for name in groups if f"range.{_parts(name)[0]}" in self._fields]
+        ends = {}
+        for name, value in ranges.items():
+            group = groups[check_choice(f"a parameter of level {self.level!r}", name, usable)]
+            if value is None:
+                raise ValueError(f"{name} is None, expected a number or a (low, high) range")
+            ends |= {part: spans(group(**{name: value}))[part] for part in _parts(name)}
+        mask = self.env_mask(env_ids)
+        for name, pair in ends.items():
+            for column, end in enumerate(pair):
+                self._field(f"range.{name}")[:, column].masked_fill_(mask, end)
+
+    def params(self) -> dict[str, torch.Tensor]:
+        """The value of each randomisable parameter in the present episode: [E], or [E, 3] for the position."""
+        k = TorchMachine(self.engine._program, self.num_robots, self.state, literals(self.device))
+        drawn = Parameters(k, start_episode(k))
+        names = [name.removeprefix("range.") for name in self._fields if name.startswith("range.")]
+        values = {name: drawn[name].raw[:, 0] for name in names}
+        if values:
+            values["gnb_position_m"] = torch.stack([values.pop(axis) for axis in GNB_AXES], 1)
+        return values
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """A copy of the state by field name, and of what gives it its meaning. It moves between backends."""
+        return {name: self._field(name).clone() for name in self._fields} | self._identity()
+
+    def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
+        """Continue from a `state_dict` of a module with the same level, sizes and config, on any device."""
+        for name, expected in self._identity().items():
+            if name not in saved or not torch.equal(torch.as_tensor(saved[name]).cpu(), expected):
+                was = (
+                    bytes(saved[name].tolist()).decode()
+                    if name == "level" and name in saved
+                    else saved.get(name)
+                )
+                now = self.level if name == "level" else expected.item()
+                raise ValueError(f"the saved {name} is {was}, expected {now}")
+        if odd := saved.keys() ^ self._fields.keys() ^ self._identity().keys():
+            raise ValueError(
+                f"the saved state is of another config: only one side has {', '.join(sorted(odd))}"
+            )
+        moved = {name: torch.as_tensor(saved[name]).to(self.device) for name in self._fields}
+        for name, tensor in moved.items():
+            home = self._field(name)
+            self.engine._check_tensor(f"the saved {name}", tensor, [tuple(home.shape)], home.dtype)
+        for name, tensor in moved.items():
+            self._field(name).copy_(tensor)
+
+    def _identity(self) -> dict[str, torch.Tensor]:
+        return {
+            "format": torch.tensor(1),
+            "level": torch.tensor(list(self.level.encode()), dtype=torch.uint8),
+            "control_step_ms": torch.tensor(self.config.control_step_ms, dtype=torch.float64),
+        }
+
+    def _field(self, name: str) -> torch.Tensor:
+        return _state.view(self.state, self._fields[name])
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return GNB_AXES if name == "gnb_position_m" else (name,)

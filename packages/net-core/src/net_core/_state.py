@@ -1,0 +1,53 @@
+"""Reads and writes an engine's state by field name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from net_core._checks import check_whole
+from net_core._lanes.memory import Layout, StateField
+
+State = dict[str, torch.Tensor]
+
+
+def raw_view(state: Mapping[str, Any], place: StateField) -> Any:
+    """A field's stored integers, from torch, NumPy or JAX arrays with any leading axes."""
+    slots = place.offset if place.length is None else slice(place.offset, place.offset + place.length)
+    buffer = state[place.buffer]
+    return buffer[..., slots] if place.buffer == "env" else buffer[..., slots, :]
+
+
+def view(state: Mapping[str, torch.Tensor], place: StateField) -> torch.Tensor:
+    """A writable view of a field: [E] or [E, R], with the field's own length after E if it has one."""
+    return raw_view(state, place).view(getattr(torch, place.dtype))
+
+
+def seed_words(seed: int) -> list[int]:
+    """A 64-bit seed as the two int32 that the state holds."""
+    seed = check_whole("seed", seed, 0, 2**64 - 1)
+    return np.array([seed % 2**32, seed >> 32], np.uint32).view(np.int32).tolist()
+
+
+def first_env_row(layout: Layout, spans: Mapping[str, tuple[float, float]]) -> np.ndarray:
+    """The `env` buffer of one environment before its first step, with seed 0 and id 0."""
+    state = {"env": np.zeros(layout.buffers["env"].width, np.int32)}
+    raw_view(state, layout.fields["reset_pending"])[...] = 1
+    for name, ends in spans.items():
+        if f"range.{name}" in layout.fields:
+            raw_view(state, layout.fields[f"range.{name}"]).view(np.float32)[:] = ends
+    return state["env"]
+
+
+def counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
+    """This episode's counts for each robot, from torch, NumPy or JAX arrays with any leading axes."""
+    running = 1 - raw_view(state, layout.fields["reset_pending"])[..., None]
+    counts = {}
+    for name, place in layout.fields.items():
+        direction, _, rest = name.partition(".")
+        if rest == "queued" or rest.startswith("count."):
+            counts["dl_" * (direction == "downlink") + rest.removeprefix("count.")] = (
+                raw_view(state, place) * running
+            )
+    return counts
