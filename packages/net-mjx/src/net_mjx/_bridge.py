@@ -1,0 +1,107 @@
+"""Hands XLA's buffers to an engine: no copy, on XLA's stream, and recorded in XLA's CUDA graphs."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax.experimental.buffer_callback import buffer_callback
+
+from net_core import Engine
+from net_wire import Version, check_protocol
+
+PROTOCOL = Version(1, 0)
+
+Arrays = dict[str, jax.Array]
+Tensors = dict[str, torch.Tensor]
+
+
+def connect(engine: Engine) -> None:
+    check_protocol("net-mjx", PROTOCOL)
+    check_protocol("net-mjx", PROTOCOL, "net-core", engine.protocol)
+
+
+def torch_device(device: Any) -> torch.device:
+    """The torch name of a JAX device."""
+    if device.platform not in ("cpu", "gpu"):
+        raise ValueError(f"JAX runs on a {device.platform}, expected a CPU or a CUDA GPU")
+    return torch.device("cuda", device.local_hardware_id) if device.platform == "gpu" else torch.device("cpu")
+
+
+def checked_inputs(engine: Engine, inputs: Mapping[str, Any], batch: tuple[int, ...]) -> Arrays:
+    """The inputs that are not None, without gradients. Values are checked too where that needs no sync."""
+    given = {name: jnp.asarray(value) for name, value in inputs.items() if value is not None}
+    engine.check_names(given)
+    for name, array in given.items():
+        field = engine.inputs[name]
+        shapes = [(*batch, *shape) for shape in field.shapes(engine.num_robots, engine.config.queue_depth)]
+        if array.shape not in shapes:
+            expected = " or ".join(str(list(shape)) for shape in shapes)
+            raise ValueError(f"{name} has shape {list(array.shape)}, expected {expected}")
+        if array.dtype.name not in (field.dtype, field.dtype.replace("int32", "int64")):
+            raise TypeError(f"{name} has dtype {array.dtype}, expected {field.dtype}")
+        if engine.device.type == "cpu" and not isinstance(array, jax.core.Tracer):
+            engine.check_values(name, np.asarray(array))
+    return jax.lax.stop_gradient(given)
+
+
+def blank_outputs(engine: Engine, batch: tuple[int, ...]) -> Arrays:
+    sizes = engine.num_robots, engine.config.queue_depth
+    return {
+        name: jnp.full((*batch, *field.shapes(*sizes)[0]), field.blank, field.dtype)
+        for name, field in engine.outputs.items()
+    }
+
+
+def call(
+    engine: Engine,
+    launch: Callable[[Tensors, Tensors, Tensors], None],
+    state: Arrays,
+    inputs: Arrays,
+    batch: tuple[int, ...],
+    *,
+    only_launches: bool,
+) -> tuple[Arrays, Arrays]:
+    """Put `launch(state, inputs, outputs)` into the JAX program, once for a whole vmapped batch.
+
+    Args:
+        engine: Gives the outputs' shapes.
+        launch: Gets views of XLA's buffers, with all batch axes flattened into one.
+        state: Updated in place. If it is empty, `launch` keeps its own state, which is a side effect.
+        inputs: From `checked_inputs`.
+        batch: The leading axes that the arrays have here; `vmap` adds its own.
+        only_launches: Whether `launch` does nothing but launch a kernel, so that XLA may record it once.
+    """
+
+    def callback(context: Any, results: tuple[dict, dict], *operands: Any) -> None:
+        axes = len(results[1]["fault"].shape) - 1
+        groups = [
+            {name: _flat_view(buffer, axes) for name, buffer in group.items()}
+            for group in (results[0], operands[-1], results[1])
+        ]
+        fault = groups[2]["fault"]
+        if len(fault):
+            stream = torch.cuda.ExternalStream(context.stream, fault.device) if fault.is_cuda else None
+            with nullcontext() if stream is None else torch.cuda.stream(stream):
+                launch(*groups)
+
+    shapes = jax.eval_shape(lambda: blank_outputs(engine, batch))
+    results = buffer_callback(
+        callback,
+        ({name: jax.ShapeDtypeStruct(array.shape, array.dtype) for name, array in state.items()}, shapes),
+        has_side_effect=not state,
+        vmap_method="broadcast_all",
+        input_output_aliases={index: index for index in range(len(state))},
+        command_buffer_compatible=only_launches,
+    )(*jax.tree.leaves(state), inputs)
+    # Inside shard_map, the results differ between shards wherever an operand does.
+    varying = frozenset().union(*(jax.typeof(array).vma for array in jax.tree.leaves((state, inputs))))
+    return jax.lax.pcast(results, tuple(varying), to="varying") if varying else results
+
+
+def _flat_view(buffer: Any, batch_axes: int) -> torch.Tensor:
+    tensor = torch.from_dlpack(buffer)
+    return tensor if batch_axes == 1 else tensor[None].flatten(0, batch_axes)
