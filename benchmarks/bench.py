@@ -1,0 +1,43 @@
+"""Measures fleetnet beside isaac-net 0.2.0, in turns in one process."""
+
+import argparse
+from pathlib import Path
+
+from measure import Report
+
+# isort: split
+import torch
+
+SUITES = ("module", "mjx")
+LEVELS = ("L0", "L2-legacy", "L2")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument("--levels", nargs="+", choices=LEVELS, default=LEVELS)
+    parser.add_argument("--envs", nargs="+", type=int, default=[256, 1024, 4096], help="the MJX grid's E")
+    parser.add_argument("--robots", nargs="+", type=int, default=[16, 32], help="the MJX grid's R")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/bench.jsonl"), help="JSON lines are appended here"
+    )
+    args = parser.parse_args()
+    report = Report(args.out, args.device)
+    if "module" in args.suites:
+        from module_cases import run_module_cases
+
+        run_module_cases(report, args.device, args.levels)
+    if "mjx" in args.suites:
+        import jax
+
+        jax.config.update("jax_platforms", args.device)
+        from mjx_cases import run_mjx_cases
+
+        run_mjx_cases(report, args.device, args.levels, args.envs, args.robots)
+
+
+if __name__ == "__main__":
+    main()
