@@ -24,7 +24,9 @@ class Episodes:
         if self.returns.size > 1:
             summary["return_sem"] = float(self.returns.std(ddof=1)) / math.sqrt(self.returns.size)
         if self.delays_s is not None and self.delays_s.size:
-            summary["delay_median_s"], summary["delay_p95_s"] = np.quantile(self.delays_s, [0.5, 0.95]).tolist()
+            summary["delay_median_s"], summary["delay_p95_s"] = np.quantile(
+                self.delays_s, [0.5, 0.95]
+            ).tolist()
         if self.aoi_s is not None:
             summary["aoi_mean_s"] = float(self.aoi_s.mean())
         if self.counters is not None:

@@ -14,5 +14,5 @@ def device_put_replicated(tree: Any, devices: Sequence[Any]) -> Any:
     return jax.tree.map(lambda leaf: jax.device_put(jnp.stack([leaf] * len(devices)), sharding), tree)
 
 
-if not hasattr(jax, "device_put_replicated"):
+if jax.__version_info__ >= (0, 10):
     vars(jax)["device_put_replicated"] = device_put_replicated

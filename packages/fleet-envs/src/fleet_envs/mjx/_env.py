@@ -1,14 +1,10 @@
 """A fleet task as a Playground environment: MJX moves the robots, and the network carries their frames."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
-import net_core
-import net_mjx
 from flax import struct
 from ml_collections import config_dict
 from mujoco import mjx
@@ -19,6 +15,8 @@ from fleet_envs._names import check_name
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Command, Task
 from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
+from net_core import LEVELS, NRConfig, RadioConfig
+from net_mjx import Network
 
 IMPLS = ("jax", "warp")
 
@@ -63,7 +61,7 @@ class MJXFleetEnv(MjxEnv):
         *,
         level: str = "L2-legacy",
         num_robots: int = 16,
-        config: net_core.NRConfig | None = None,
+        config: NRConfig | None = None,
         backend: str = "auto",
         impl: str = "jax",
         njmax: int = 8,
@@ -74,10 +72,12 @@ class MJXFleetEnv(MjxEnv):
             raise ValueError(f"njmax is {njmax}; expected 1 or more, or under impl='warp' nothing moves")
         self.task = make_task(task_id, num_robots)
         self.level = level
-        self.network: net_mjx.Network | None = None
+        self.network: Network | None = None
         if level != "off":
             config = _network_config(self.task, level, config)
-            self.network = net_mjx.Network(level, num_robots, config, backend=backend, messages=record)
+            self.network = Network(level, num_robots, config, backend=backend, messages=record)
+        elif config is not None:
+            raise ValueError("config was given, but level 'off' builds no network; expected None")
         self.network_config = config
         self._record = record
 
@@ -205,17 +205,19 @@ class MJXFleetEnv(MjxEnv):
         return self._mjx_model
 
 
-def _network_config(task: Task, level: str, config: net_core.NRConfig | None) -> net_core.NRConfig:
+def _network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
     """The task's own settings, or the user's if they fit the task."""
-    check_name("level", level, net_core.LEVELS)
+    check_name("level", level, LEVELS)
     if config is None:
-        radio = net_core.RadioConfig(gnb_position_m=task.gnb_position_m)
-        own = net_core.NRConfig(msg_sizes=task.msg_sizes, control_step_ms=task.control_step_ms, radio=radio)
+        radio = RadioConfig(gnb_position_m=task.gnb_position_m)
+        own = NRConfig(msg_sizes=task.msg_sizes, control_step_ms=task.control_step_ms, radio=radio)
         return own.for_level(level)
     if config.control_step_ms != task.control_step_ms:
         raise ValueError(
             f"config.control_step_ms is {config.control_step_ms}; {task.id} needs {task.control_step_ms}"
         )
     if len(config.msg_sizes) != len(task.msg_sizes):
-        raise ValueError(f"config.msg_sizes is {config.msg_sizes}; {task.id} needs {len(task.msg_sizes)} sizes")
+        raise ValueError(
+            f"config.msg_sizes is {config.msg_sizes}; {task.id} needs {len(task.msg_sizes)} sizes"
+        )
     return config

@@ -35,7 +35,9 @@ class Evaluator:
         for _ in range(task.episode_steps):
             action = policy(obs.reshape(num_envs, task.num_robots, -1))
             state = self._step(state, action.reshape(num_envs, -1))
-            obs, reward, qpos, task_state = jax.device_get((state.obs, state.reward, state.data.qpos, state.task))
+            obs, reward, qpos, task_state = jax.device_get(
+                (state.obs, state.reward, state.data.qpos, state.task)
+            )
             returns += reward
             positions_m.append(qpos[0].reshape(-1, 2).copy())
             task_states.append(jax.tree.map(lambda leaf: leaf[0].copy(), task_state))

@@ -21,12 +21,12 @@ from fleet_envs.mjx._wrappers import RobotsAsEnvs, wrap_for_training
 UNROLL_STEPS = 10
 MINIBATCHES = 16
 HYPERPARAMETERS = {
-    "learning_rate": 1e-3,
-    "discounting": 0.9,
+    "learning_rate": 2e-3,
+    "discounting": 0.95,
     "gae_lambda": 0.8,
-    "entropy_cost": 3e-3,
+    "entropy_cost": 1e-2,
     "clipping_epsilon": 0.2,
-    "num_updates_per_batch": 2,
+    "num_updates_per_batch": 4,
     "max_grad_norm": 1.0,
     "normalize_observations": True,
     # A feature that is constant in training, such as the SNR at level "off", must not explode elsewhere.

@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from fleet_envs import load_policy
+from fleet_envs._policy import Policy, save_policy
+
+
+@pytest.fixture
+def policy(tmp_path):
+    rng = np.random.default_rng(0)
+    policy = Policy(
+        "Hazard-v0", tuple((rng.normal(size=s), rng.normal(size=s[1])) for s in ((12, 8), (8, 3)))
+    )
+    save_policy(policy, tmp_path)
+    return policy
+
+
+def test_a_saved_policy_acts_the_same_at_any_fleet_size(policy, tmp_path):
+    loaded = load_policy(str(tmp_path))
+    obs = np.random.default_rng(1).random((2, 33, 12), np.float32)
+    np.testing.assert_array_equal(loaded(obs), policy(obs))
+    np.testing.assert_allclose(loaded(torch.asarray(obs[0, :5])), policy(obs)[0, :5], atol=1e-5)
+    with pytest.raises(ValueError, match=r"expected \(..., 12\)"):
+        loaded(obs.reshape(2, -1))
+
+
+def header(**changes):
+    def damage(folder):
+        path = folder / "policy.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+    return damage
+
+
+def arrays(**changes):
+    def damage(folder):
+        with np.load(folder / "policy.npz") as saved:
+            content = dict(saved)
+        np.savez(folder / "policy.npz", **content | changes)
+
+    return damage
+
+
+def truncated(name):
+    return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:30])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "policy.npz").unlink(), "policy.npz is missing"),
+        (truncated("policy.json"), "is not JSON"),
+        (truncated("policy.npz"), "is damaged"),
+        (header(format_version=2), "format version 2"),
+        (header(layers="two"), "does not describe a policy"),
+        (header(layers=3), "is damaged.*weight_2"),
+        (header(task="Other-v0"), "unknown task"),
+        (arrays(weight_0=np.zeros((11, 8))), "layer 0 has shapes"),
+        (arrays(bias_1=np.full(3, np.nan)), "not finite"),
+        (arrays(bias_1=np.array([{}, {}, {}])), "is damaged.*pickle"),
+    ],
+)
+def test_bad_files_are_explained(policy, tmp_path, damage, message):
+    damage(tmp_path)
+    with pytest.raises(ValueError, match=message):
+        load_policy(tmp_path)
