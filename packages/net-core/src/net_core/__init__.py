@@ -1,9 +1,26 @@
 """A slot-level 5G network for batches of robot fleets."""
 
+from net_core import presets
 from net_core._config.config import NRConfig
+from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import DelayConfig, RadioConfig
 from net_core._config.setting import LEVELS
 from net_core._engine import Engine, make_engine
 from net_core._module import NetModule
+from net_core._nr.curves import ErrorCurves
 
-__all__ = ["LEVELS", "DelayConfig", "Engine", "NRConfig", "NetModule", "RadioConfig", "make_engine"]
+__all__ = [
+    "LEVELS",
+    "CarrierConfig",
+    "DelayConfig",
+    "Engine",
+    "ErrorCurves",
+    "MacConfig",
+    "NRConfig",
+    "NetModule",
+    "PhyConfig",
+    "RadioConfig",
+    "StackConfig",
+    "make_engine",
+    "presets",
+]

@@ -147,6 +147,10 @@ class Engine:
         """Each robot's counts in this episode, from a state of torch, NumPy or JAX arrays. Empty at "off"."""
         return _state.counters(self._program.layout, state)
 
+    def cell_counters(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """The same for each cell, as [..., 1], with `resource_use` at L2."""
+        return _state.cell_counters(self._program.layout, state)
+
     def check_names(self, names: Any) -> None:
         """Raise unless these inputs make a step."""
         for name in names:

@@ -151,6 +151,10 @@ class NetModule:
         """This episode's counts, each [E, R]: offered = delivered + refused + expired + lost + queued."""
         return self.engine.counters(self.state)
 
+    def cell_counters(self) -> dict[str, torch.Tensor]:
+        """The same summed over each environment's one cell, [E, 1], with `resource_use` at L2."""
+        return self.engine.cell_counters(self.state)
+
     def randomize(self, env_ids: EnvIds = None, **ranges: Any) -> None:
         """Give these environments new values or (low, high) ranges, from their next step on.
 

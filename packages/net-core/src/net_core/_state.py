@@ -47,7 +47,26 @@ def counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
     for name, place in layout.fields.items():
         direction, _, rest = name.partition(".")
         if rest == "queued" or rest.startswith("count."):
-            counts["dl_" * (direction == "downlink") + rest.removeprefix("count.")] = (
-                raw_view(state, place) * running
+            words = raw_view(state, place) * running
+            counts["dl_" * (direction == "downlink") + rest.removeprefix("count.")] = _typed(
+                words, place.dtype
             )
     return counts
+
+
+def cell_counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The sums of `counters` over each cell, as [..., 1], and at L2 the share of the carrier that was granted."""
+    totals = {name: count.sum(-1)[..., None] for name, count in counters(layout, state).items()}
+    for prefix, direction in (("", "uplink"), ("dl_", "downlink")):
+        if place := layout.fields.get(f"{direction}.available_s"):
+            available_s = _typed(raw_view(state, place), place.dtype)[..., None]
+            totals[f"{prefix}resource_use"] = totals[f"{prefix}airtime_s"] / (
+                available_s + (available_s == 0)
+            )
+    return totals
+
+
+def _typed(words: Any, dtype: str) -> Any:
+    if dtype != "float32":
+        return words
+    return words.view(torch.float32 if isinstance(words, torch.Tensor) else dtype)

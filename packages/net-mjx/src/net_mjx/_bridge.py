@@ -98,8 +98,13 @@ def call(
         command_buffer_compatible=only_launches,
     )(*jax.tree.leaves(state), inputs)
     # Inside shard_map, the results differ between shards wherever an operand does.
-    varying = frozenset().union(*(jax.typeof(array).vma for array in jax.tree.leaves((state, inputs))))
+    varying = frozenset().union(*map(_varying_axes, jax.tree.leaves((state, inputs))))
     return jax.lax.pcast(results, tuple(varying), to="varying") if varying else results
+
+
+def _varying_axes(array: jax.Array) -> frozenset:
+    kind: Any = jax.typeof(array)
+    return kind.vma if jax.__version_info__ < (0, 10) else kind.manual_axis_type.varying
 
 
 def _flat_view(buffer: Any, batch_axes: int) -> torch.Tensor:

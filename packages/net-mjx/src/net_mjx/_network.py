@@ -109,6 +109,10 @@ class Network:
         """This episode's counts, each [..., R]: offered = delivered + refused + expired + lost + queued."""
         return self._engine.counters(state)
 
+    def cell_counters(self, state: Arrays) -> Arrays:
+        """The same summed over the one cell, [..., 1], with `resource_use` at L2."""
+        return self._engine.cell_counters(state)
+
     def _batch_of(self, state: Arrays) -> tuple[int, ...]:
         if not isinstance(state, dict) or state.keys() != self._first_state.keys():
             raise TypeError(

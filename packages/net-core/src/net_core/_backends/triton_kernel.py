@@ -2,12 +2,16 @@
 
 import hashlib
 import linecache
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import passes
 from triton.compiler import ASTSource
 
 from net_core._backends.launch import Kernel, Tensors
@@ -15,6 +19,7 @@ from net_core._backends.triton_source import Tiling, kernel_source
 from net_core._lanes.trace import Program
 
 _POINTERS = {"int32": "*i32", "int16": "*i16", "float32": "*fp32", "bool": "*u8"}
+_compiling = threading.Lock()
 
 
 def interpreting() -> bool:
@@ -38,13 +43,30 @@ def _define(source: str) -> Any:
     return triton.jit(namespace["step"])
 
 
+@contextmanager
+def _without_coalescing() -> Iterator[None]:
+    """Leave out Triton's coalescing pass in this thread.
+
+    The kernel's accesses are laid out already, and the pass takes minutes on a program of this length.
+    """
+    with _compiling:
+        add_pass, ours = passes.ttgpuir.add_coalesce, threading.get_ident()
+        passes.ttgpuir.add_coalesce = lambda manager: threading.get_ident() == ours or add_pass(manager)
+        try:
+            yield
+        finally:
+            passes.ttgpuir.add_coalesce = add_pass
+
+
 def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any = None) -> Any:
     """Compile for `target`, or for the current device. Contraction is off, so floats round as on the CPU."""
     signature = {f"{buffer.name}_ptr": _POINTERS[buffer.dtype] for buffer in program.buffers}
     signature |= {"num_envs": "i32", "widths": "i32"}
     source = ASTSource(_define(kernel_source(program, num_robots, tiling)), signature)
     options = {"num_warps": tiling.warps, "num_stages": 1, "enable_fp_fusion": False}
-    return triton.compile(source, target=target, options=options)
+    options["maxnreg"] = tiling.max_registers
+    with _without_coalescing():
+        return triton.compile(source, target=target, options=options)
 
 
 class TritonKernel(Kernel):

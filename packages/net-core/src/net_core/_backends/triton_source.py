@@ -21,6 +21,7 @@ class Tiling(NamedTuple):
     envs: int
     lanes: int
     warps: int
+    max_registers: int | None = None
 
 
 def kernel_source(program: Program, num_robots: int, tiling: Tiling) -> str:
@@ -40,7 +41,7 @@ class _Writer:
         self.size = tiling.envs * tiling.lanes
 
     def source(self) -> str:
-        envs, lanes, _ = self.tiling
+        envs, lanes, *_ = self.tiling
         parameters = ", ".join(f"{buffer.name}_ptr" for buffer in self.program.buffers)
         body = [
             f"lane = tl.arange(0, {self.size})",
@@ -140,7 +141,7 @@ class _Writer:
         return f"{args[0]} {_SIGNS[node.op]} {args[1]}"
 
     def reduction(self, function: str, operand: str) -> str:
-        envs, lanes, _ = self.tiling
+        envs, lanes, *_ = self.tiling
         if lanes == 1:
             return operand
         if envs == 1:

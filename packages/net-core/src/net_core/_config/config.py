@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal, Self
 
 from net_core._checks import check_choice, check_items, check_whole
+from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig, data_symbols
 from net_core._config.parameters import DelayConfig, RadioConfig
 from net_core._config.setting import LEVELS, Settings, choice, instance, number, setting, whole
 
@@ -30,6 +31,8 @@ class NRConfig(Settings):
             replaces the one that still waits for its first transmission, which counts as expired.
         timeout_ms: A message expires at the end of the step in which it reaches this age.
         downlink: Whether the `dl_` inputs and outputs exist.
+        compatibility: "5g-lena" gives the uplink of L2 that simulator's own rules and defects. Use it through
+            `presets.lena()`.
     """
 
     msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
@@ -40,6 +43,11 @@ class NRConfig(Settings):
     downlink: bool = setting(False, choice(False, True))
     radio: RadioConfig = setting(RadioConfig(), instance(RadioConfig), LEVELS[1:])
     delay: DelayConfig = setting(DelayConfig(), instance(DelayConfig), ("L0", "L0DR"))
+    carrier: CarrierConfig = setting(CarrierConfig(), instance(CarrierConfig), ("L2",))
+    phy: PhyConfig = setting(PhyConfig(), instance(PhyConfig), ("L2",))
+    mac: MacConfig = setting(MacConfig(), instance(MacConfig), ("L2",))
+    stack: StackConfig = setting(StackConfig(), instance(StackConfig), ("L2",))
+    compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), ("L2",))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,6 +56,20 @@ class NRConfig(Settings):
                 f"NRConfig.timeout_ms is {self.timeout_ms:g}, expected at most {MAX_TIMEOUT_STEPS:,} control "
                 f"steps ({MAX_TIMEOUT_STEPS * self.control_step_ms:g} ms)"
             )
+        if self.downlink and not any(data_symbols(self.carrier, uplink=False)):
+            pattern = self.carrier.tdd_pattern
+            raise ValueError(f"CarrierConfig.tdd_pattern is {pattern!r}, expected a D for the downlink")
+        if not self.carrier.fading:
+            self.phy._unread("with fading=False", "report_period_ms", "report_delay_ms")
+        if self.compatibility:
+            self.phy._unread("with compatibility='5g-lena'", "min_sinr_db")
+            for name, value, valid in (
+                ("carrier.fading", self.carrier.fading, False),
+                ("phy.outer_loop", self.phy.outer_loop, False),
+                ("mac.scheduler", self.mac.scheduler, "proportional_fair"),
+                ("stack.rlc", self.stack.rlc, "unacknowledged"),
+            ):
+                check_choice(f"{name}, with compatibility='5g-lena',", value, (valid,))
 
     def for_level(self, level: str) -> Self:
         """A copy without the settings that `level` would ignore, and therefore refuses."""

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 from net_core._checks import check_choice, check_number, check_span, check_whole
 
-LEVELS = ("off", "ORACLE", "NOCOMM", "L0", "L0DR", "L1", "L2-legacy")
+LEVELS = ("off", "ORACLE", "NOCOMM", "L0", "L0DR", "L1", "L2-legacy", "L2")
 Span: TypeAlias = float | tuple[float, float]
 Check: TypeAlias = Callable[[str, Any], Any]
 
@@ -51,6 +51,15 @@ class Settings:
             if value is not None or spec.default is not None:
                 checked = spec.metadata["check"](f"{type(self).__name__}.{spec.name}", value)
                 object.__setattr__(self, spec.name, checked)
+
+    def _unread(self, reason: str, *names: str) -> None:
+        """Raise if one of these fields, which nothing reads for that `reason`, has left its default."""
+        for name in names:
+            if getattr(self, name) != getattr(type(self), name):
+                raise ValueError(
+                    f"{type(self).__name__}.{name} would be ignored {reason}. "
+                    f"Leave it at {getattr(type(self), name)!r}"
+                )
 
     def _split(self, level: str, downlink: bool) -> tuple[Self, list[str]]:
         """A copy without the settings that `level` ignores, and their names."""

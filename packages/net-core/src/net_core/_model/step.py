@@ -9,6 +9,7 @@ from net_core._model.clock import Clock, start_episode
 from net_core._model.fluid import fluid
 from net_core._model.legacy import legacy
 from net_core._model.link import Link
+from net_core._model.nr import new_radio
 from net_core._model.parameters import Parameters
 from net_core._model.ports import read_health, read_offer, write_blank, write_link
 from net_core._model.queue import Arrivals, Queue
@@ -22,6 +23,7 @@ _LEVELS: dict[str, Callable[[Link], Arrivals]] = {
     "L0DR": random_delay,
     "L1": fluid,
     "L2-legacy": legacy,
+    "L2": new_radio,
 }
 
 

@@ -1,0 +1,47 @@
+"""What each robot's traffic has cost in this episode."""
+
+from net_core._lanes import Machine, Scope, Value
+from net_core._model.clock import Slot
+from net_core._model.functions import from_db
+from net_core._model.link import Link
+from net_core._model.nr.plan import Plan
+
+
+def _accumulate(k: Machine, name: str, amount: Value, buffer: str = "robot") -> None:
+    """Kahan's summation, so that a float32 total keeps growing in a run that never resets."""
+    total, excess = k.field(name, 0.0, buffer), k.field(f"excess.{name}", 0.0, buffer)
+    before, corrected = total.now, amount - excess
+    total.add(corrected)
+    excess.set((total - before) - corrected)
+
+
+class Usage:
+    """Airtime is a grant's duration times its share of the carrier."""
+
+    def __init__(self, link: Link, plan: Plan, power_follows_grant: bool) -> None:
+        k = self._k = link.k
+        self._link, self._plan, self._full_power = link, plan, power_follows_grant
+        self._counts = [k.field(f"count.{name}") for name in ("blocks", "block_errors", "retransmissions")]
+        self._airtime_s, self._powered_s = k.var(0.0), k.var(0.0)
+        self._available_s = k.var(0.0, Scope.ENV)
+
+    def slot(self, slot: Slot) -> None:
+        plan = self._plan
+        whole_s = [plan.airtime_s[first + 2 * plan.groups + 1] for first in plan.first_shapes]
+        self._available_s.add(self._k.table("slot_airtime_s", whole_s, float)[slot.place])
+
+    def block(self, shape: Value, is_retry: Value, decoded: Value) -> None:
+        """`blocks` and `block_errors` count first transmissions."""
+        k, plan = self._k, self._plan
+        for count, happened in zip(self._counts, (~is_retry, ~is_retry & ~decoded, is_retry), strict=True):
+            count.add(1, happened)
+        self._airtime_s.add(k.table("airtime_s", plan.airtime_s, float)[shape])
+        if self._full_power:
+            self._powered_s.add(k.table("duration_s", plan.airtime_s * plan.n_prb / plan.prbs, float)[shape])
+
+    def close(self) -> None:
+        power_dbm = self._link.parameters["tx_power_dbm" if self._link.uplink else "gnb_power_dbm"]
+        energy_j = (self._powered_s if self._full_power else self._airtime_s) * from_db(power_dbm - 30.0)
+        _accumulate(self._k, "count.airtime_s", self._airtime_s)
+        _accumulate(self._k, "count.energy_j", energy_j)
+        _accumulate(self._k, "available_s", self._available_s, "env")

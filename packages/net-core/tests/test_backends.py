@@ -1,0 +1,149 @@
+"""Every backend, on every device, gives the bits of the reference on the CPU."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from net_core import LEVELS, NetModule, NRConfig, RadioConfig
+
+GPU_BACKENDS = ["triton", "graph", "reference"] * torch.cuda.is_available()
+RADIO = RadioConfig(tx_power_dbm=(15, 23), shadowing_db=(2, 8), gnb_position_m=((0, 50), 10, 6))
+SMALL = {"msg_sizes": (300, 5000), "timeout_ms": 120, "radio": RADIO}
+CONFIGS = {  # by fleet size, so that each level meets each option
+    1: NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=3, **SMALL),
+    6: NRConfig(control_step_ms=1, downlink=True, queue_policy="keep_newest", queue_depth=4, **SMALL),
+    16: NRConfig(control_step_ms=20, msg_sizes=(800, 6000), timeout_ms=400),
+    33: NRConfig(control_step_ms=1000 / 120, queue_depth=5, **SMALL),
+    100: NRConfig(control_step_ms=5, queue_policy="keep_newest", queue_depth=4, **SMALL),
+    1024: NRConfig(control_step_ms=10, queue_depth=4, **SMALL | {"timeout_ms": 60}),
+}
+
+
+@pytest.fixture
+def compare(traffic, assert_same_bits):
+    def run(level, config, robots, steps, envs=5, others=None):
+        def build(device, backend):
+            return NetModule(level, envs, robots, device, config, backend, seed=3, messages=True, check=False)
+
+        others = others or [("cpu", "numba"), *[("cuda", backend) for backend in GPU_BACKENDS]]
+        reference, nets = build("cpu", "reference"), [build(*other) for other in others]
+        source, delivered = traffic(envs, robots, config.downlink), 0
+        for t in range(steps):
+            inputs = source()
+            if t % 7 == 3:
+                inputs["poses"] = inputs["poses"][..., :2].clone()
+                inputs["poses"][t % envs, t % robots, 0] = torch.nan
+                inputs["send"][0, 0] = 2**32 + 1
+            if t % 11 == 5:
+                inputs |= {"poses": None, "snr_db": source.uniform(envs, robots) * 40, "tag": None}
+            expected = reference.step(**inputs)
+            delivered += expected["delivered"].sum()
+            # Uncaptured, the reference is slow on a GPU. The graph backend replays its very kernels.
+            for net in (net for net in nets if t < 3 or net.backend != "reference"):
+                got = net.step(**{name: x if x is None else x.to(net.device) for name, x in inputs.items()})
+                assert_same_bits(got, expected, f"on {net.backend} in step {t}")
+                assert_same_bits(net.state, reference.state, f"on {net.backend} in step {t}")
+        assert (delivered > 0) == (level not in ("off", "NOCOMM"))
+
+    return run
+
+
+@pytest.mark.parametrize("robots", CONFIGS)
+@pytest.mark.parametrize("level", LEVELS)
+def test_backends_agree_through_random_resets(compare, level, robots):
+    compare(level, CONFIGS[robots].for_level(level), robots, steps=20 if robots == 1024 else 300)
+
+
+@pytest.mark.parametrize("level", ["L1", "L2-legacy"])
+def test_backends_agree_at_the_default_config(compare, level):
+    compare(level, NRConfig(), 16, steps=25)
+
+
+def test_threads_change_nothing(compare):
+    compare("L2-legacy", CONFIGS[16], 16, steps=5, envs=101)
+
+
+@pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="run by the next test")
+@pytest.mark.parametrize("level", LEVELS)
+def test_interpreted_triton(compare, level):
+    config = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=2, **SMALL | {"timeout_ms": 15})
+    compare(level, config.for_level(level), 6, steps=7, envs=3, others=[("cpu", "triton")])
+    if level == "L2-legacy":
+        compare(level, CONFIGS[33], 33, steps=4, envs=2, others=[("cpu", "triton")])
+
+
+def test_triton_agrees_in_its_interpreter():
+    pytest.importorskip("triton")  # which reads the variable once, on import
+    command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", f"{__file__}::test_interpreted_triton"]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert f"{len(LEVELS)} passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024)]
+)
+def test_the_kernel_compiles_for_sm_90(level, robots):
+    pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from net_core._backends.triton_kernel import choose_tiling, compile_step
+    from net_core._engine import _program
+
+    program = _program(level, NRConfig(downlink=True), True)
+    kernel = compile_step(program, robots, choose_tiling(robots), GPUTarget("cuda", 90, 32))
+    assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
+    # A fused or approximate float operation would round unlike the CPU's.
+    assert not [word for word in ("fma.rn.f32", ".approx", ".ftz", "div.full") if word in kernel.asm["ptx"]]
+    # A lane that moved between threads would need a barrier before it could read its own stores.
+    assert "convert_layout" not in kernel.asm["ttgir"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["triton", "graph"])
+def test_steps_and_resets_need_no_host_sync(traffic, backend):
+    net = NetModule("L2-legacy", 8, 16, "cuda", CONFIGS[16], backend)
+    inputs = {name: x.cuda() for name, x in traffic(8, 16)().items()}
+    ids = torch.tensor([1, 5], device="cuda")
+    net.step(**inputs)
+    generator_state = torch.cuda.get_rng_state()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        net.step(**inputs)
+        net.randomize(ids, noise_dbm=(-95, -85))
+        net.reset(ids), net.reset(slice(2, 3)), net.reset_mask(inputs["reset"])
+        counts, _ = net.counters(), net.params()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert counts["offered"][[1, 2, 5]].sum() == 0 < counts["offered"].sum()
+    assert torch.equal(generator_state, torch.cuda.get_rng_state())
+
+
+@pytest.mark.gpu
+def test_a_step_is_one_kernel_launch(traffic):
+    net = NetModule("L2-legacy", 8, 16, "cuda")
+    inputs = {name: x.cuda() for name, x in traffic(8, 16)().items()}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        net.step(**inputs)
+        torch.cuda.synchronize()
+    assert [event.name for event in profile.events() if event.device_type.name == "CUDA"] == ["step"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("level", LEVELS[6:])
+def test_the_largest_batch_ends_like_a_small_shard(assert_same_bits, level):
+    envs, config = 2**20, NRConfig(control_step_ms=20, msg_sizes=(50,), queue_depth=64)
+    nets = (
+        NetModule(level, envs, 16, "cuda", config),
+        NetModule(level, 2, 16, "cpu", config, env_offset=envs - 2),
+    )
+    for _ in range(3):
+        shapes = [((net.num_envs, 16), net.device) for net in nets]
+        whole, shard = (
+            net.step(torch.full((*shape, 2), 30.0, device=device), torch.ones(shape, device=device).int())
+            for net, (shape, device) in zip(nets, shapes, strict=True)
+        )
+        assert_same_bits({name: x[-2:] for name, x in whole.items()}, shard)
+    assert shard["delivered"].any()

@@ -1,0 +1,102 @@
+"""Replays the reference data in tools/data on the engine: 5G-LENA's runs, real stacks and the legacy levels."""
+
+import csv
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from net_core import NetModule, NRConfig
+
+DATA = Path(__file__).parent / "data"
+REGIMES = ("light", "moderate", "saturated")
+DRAIN_STEPS = 22
+
+
+def read_rows(name: str) -> list[dict[str, str]]:
+    with (DATA / name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def delays_ms(
+    net: NetModule, sizes: Iterable[torch.Tensor], snr_db: torch.Tensor, prefix: str = ""
+) -> list[np.ndarray]:
+    """Offer `sizes` [E, R] step by step, and return each environment's delays."""
+    envs, delays_s = [], []
+    for size_bytes in sizes:
+        step_s = net.step(None, snr_db=snr_db, **{f"{prefix}send_bytes": size_bytes})[
+            f"{prefix}msg_delay_s"
+        ].numpy()
+        arrived = np.nonzero(step_s == step_s)
+        envs.append(arrived[0])
+        delays_s.append(step_s[arrived])
+    env, delay_s = np.concatenate(envs), np.concatenate(delays_s)
+    return [1000 * delay_s[env == index].astype(float) for index in range(net.num_envs)]
+
+
+@dataclass(frozen=True)
+class LenaRun:
+    """A reference run beside ours. Each pair is (ours, 5G-LENA's)."""
+
+    name: str
+    seed: int
+    p50_ms: tuple[float, float]
+    p95_ms: tuple[float, float]
+    drop_rate: tuple[float, float]
+    prb_use: tuple[float, float]
+
+    @property
+    def regime(self) -> str:
+        return REGIMES[int(np.searchsorted([0.01, 0.2], self.drop_rate[1], side="right"))]
+
+
+def replay_lena(config: NRConfig, placements: Iterable[int] = (1, 2, 3), seed: int = 0) -> list[LenaRun]:
+    """Every reference run of these placements, with its own link budgets and arrivals."""
+    budgets = read_rows("lena_ues.csv")
+    rows = [row for row in read_rows("lena_reference.csv") if int(row["seed"]) in placements]
+    arrivals, runs = np.load(DATA / "lena_arrivals.npz"), []
+    for robots, group in groupby(
+        sorted(rows, key=lambda row: int(row["n_ue"])), lambda row: int(row["n_ue"])
+    ):
+        batch = list(group)
+        snr_db = torch.tensor(
+            [[float(ue["snr1_db"]) for ue in budgets if ue["seed"] == row["seed"]][:robots] for row in batch]
+        )
+        sizes = torch.tensor(np.stack([arrivals[row["run"]] * int(row["frame_bytes"]) for row in batch], 1))
+        net = NetModule("L2", len(batch), robots, "cpu", config, seed=seed, messages=True)
+        during = delays_ms(net, sizes, snr_db)
+        prb_use = net.cell_counters()["resource_use"][:, 0].tolist()
+        after = delays_ms(net, torch.zeros_like(sizes[:DRAIN_STEPS]), snr_db)
+        for row, *parts, used in zip(batch, during, after, prb_use, strict=True):
+            delays = np.concatenate(parts)
+            p50_ms, p95_ms = np.percentile(delays, [50, 95]) if len(delays) else (np.inf, np.inf)
+            ours = {
+                "p50_ms": p50_ms,
+                "p95_ms": p95_ms,
+                "drop_rate": 1 - len(delays) / int(row["frames"]),
+                "prb_use": used,
+            }
+            pairs = {name: (float(value), float(row[name])) for name, value in ours.items()}
+            runs.append(LenaRun(row["run"], int(row["seed"]), **pairs))
+    return runs
+
+
+def relative_errors(runs: list[LenaRun], measure: str) -> np.ndarray:
+    ours, theirs = np.array([getattr(run, measure) for run in runs]).T
+    return ours / theirs - 1
+
+
+def summarise(runs: list[LenaRun]) -> dict[str, float]:
+    """Medians over the runs, in percent or percentage points, and the mean drop difference."""
+    drop = np.array([run.drop_rate[0] - run.drop_rate[1] for run in runs])
+    errors = {
+        "|p50 error|": np.median(abs(relative_errors(runs, "p50_ms"))),
+        "|p95 error|": np.median(abs(relative_errors(runs, "p95_ms"))),
+        "drop": np.median(drop),
+        "mean |drop|": np.mean(abs(drop)),
+        "PRB error": np.median(relative_errors(runs, "prb_use")),
+    }
+    return {name: 100 * float(error) for name, error in errors.items()}
