@@ -5,17 +5,23 @@ from net_core._config.config import NRConfig
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import DelayConfig, RadioConfig
 from net_core._config.setting import LEVELS
+from net_core._courier import Courier
 from net_core._engine import Engine, make_engine
+from net_core._mailbox import Mailboxes
 from net_core._module import NetModule
 from net_core._nr.curves import ErrorCurves
+from net_core._payloads import Mail
 
 __all__ = [
     "LEVELS",
     "CarrierConfig",
+    "Courier",
     "DelayConfig",
     "Engine",
     "ErrorCurves",
     "MacConfig",
+    "Mail",
+    "Mailboxes",
     "NRConfig",
     "NetModule",
     "PhyConfig",

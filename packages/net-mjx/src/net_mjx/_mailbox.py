@@ -1,0 +1,109 @@
+"""Mailboxes: a pure network that carries arrays."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from net_core import Courier, Mail, NRConfig
+from net_mjx._bridge import Arrays
+from net_mjx._network import Network
+
+State = dict[str, Any]
+
+
+class Mailboxes:
+    """`net_core.Mailboxes` for one environment of R robots, as pure functions. Batch them with `vmap`.
+
+    Args:
+        level, num_robots, config, backend: As in `Network`. The downlink is switched on where needed.
+        uplink, downlink, peer, hears: As in `net_core.Mailboxes`.
+
+    Attributes:
+        net: The `Network`. Its state is `state["network"]`.
+    """
+
+    def __init__(
+        self,
+        level: str,
+        num_robots: int,
+        config: NRConfig | None = None,
+        *,
+        uplink: Any = None,
+        downlink: Any = None,
+        peer: Any = None,
+        hears: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        if level == "off":
+            raise ValueError("level 'off' carries no messages: use 'ORACLE' for an ideal link")
+        config = NRConfig() if config is None else config
+        if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
+            config = replace(config, downlink=True)
+        self.net = Network(level, num_robots, config, backend=backend, messages=True)
+        examples = {"uplink": uplink, "downlink": downlink, "peer": peer}
+        self._courier = Courier(jnp, config, (self.net.num_robots,), examples, hears)
+        self._layout = _layout(jax.eval_shape(self._courier.init))
+
+    def init(self, key: jax.Array | int, env_id: jax.Array | int = 0) -> State:
+        """One environment's state before its first step. The arguments are those of `Network.init`."""
+        return {
+            "network": self.net.init(key, env_id),
+            "mail": self._courier.init(),
+            "reset": jnp.bool_(False),
+        }
+
+    def step(
+        self,
+        state: State,
+        poses: Any,
+        *,
+        uplink: Any = None,
+        downlink: Any = None,
+        peer: Any = None,
+        uplink_bytes: Any = None,
+        downlink_bytes: Any = None,
+        peer_bytes: Any = None,
+        snr_db: Any = None,
+        reset: Any = None,
+    ) -> tuple[State, Arrays]:
+        """The next state and the network's outputs.
+
+        The arguments are those of `net_core.Mailboxes.step` without the environment axis.
+        """
+        self._check(state)
+        if reset is not None:
+            state = self.reset(state, reset)
+        payloads = jax.tree.map(jnp.asarray, {"uplink": uplink, "downlink": downlink, "peer": peer})
+        sizes = {"uplink": uplink_bytes, "downlink": downlink_bytes, "peer": peer_bytes}
+        posts, inputs = self._courier.post(state["mail"], jax.lax.stop_gradient(payloads), sizes)
+        network, outputs = self.net.step(
+            state["network"], poses, reset=state["reset"], snr_db=snr_db, **inputs
+        )
+        mail = self._courier.deliver(state["mail"], posts, outputs)
+        return {"network": network, "mail": mail, "reset": jnp.zeros_like(state["reset"])}, outputs
+
+    def read(self, state: State, route: str) -> Mail:
+        """The mail on "uplink" or "downlink", [R], or on "peer", [R receivers, K senders]."""
+        self._check(state)
+        return self._courier.read(state["mail"], route)
+
+    def reset(self, state: State, mask: Any = True) -> State:
+        """If `mask` [] is true, empty the mailboxes, and start a new episode with the next step."""
+        self._check(state)
+        mask = jnp.asarray(mask)
+        if mask.shape or mask.dtype != bool:
+            raise ValueError(f"reset is {mask.dtype}{list(mask.shape)}, expected bool[]")
+        return state | {"mail": self._courier.reset(state["mail"], mask), "reset": state["reset"] | mask}
+
+    def _check(self, state: State) -> None:
+        if not isinstance(state, dict) or _layout(state.get("mail", {})) != self._layout:
+            raise ValueError(
+                "state is not one environment's state of these mailboxes: "
+                "pass what `init` or `step` returned, and use jax.vmap for a batch"
+            )
+
+
+def _layout(arrays: Arrays) -> dict[str, tuple]:
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}

@@ -1,0 +1,161 @@
+"""Puts the network between a Playground environment and its policy."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from net_core import Courier, NRConfig
+from net_mjx._network import Network
+
+_KEY = "net_mjx"  # the wrapper's own state in `info`
+_INSTANT = ("off", "ORACLE")
+
+
+class NetworkWrapper:
+    """A MuJoCo Playground environment whose policy runs on a server. Wrap it for training as usual.
+
+    Observations go up and actions go down, and each is used from the first control step after it arrives.
+    Until then it is zero. Entries of a dict observation that start with "privileged" are the critic's, and
+    stay off the network. `info["network"]` has each direction's age, delay and "nothing yet" flag.
+
+    Args:
+        env: An `MjxEnv`. Its `dt` is the control period.
+        level: One of `net_core.LEVELS`.
+        config: None for the defaults. Its control period is set, and its downlink switched on.
+        distance_m: From the base station, for all robots.
+        position_fn: The robot's own position [2 or 3] in metres, from the environment's state.
+        other_robots: How many more robots share the cell.
+        other_bytes: What each of them sends and receives per step. None for as much as the robot.
+        obs_bytes, action_bytes: The sizes on air. None for the arrays' own.
+        default_action: Applied in each step without a fresh action. None holds the last one.
+        backend: As in `Network`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        level: str = "L2",
+        config: NRConfig | None = None,
+        *,
+        distance_m: float = 30.0,
+        position_fn: Callable[[Any], jax.Array] | None = None,
+        other_robots: int = 0,
+        other_bytes: tuple[int, int] | None = None,
+        obs_bytes: int | None = None,
+        action_bytes: int | None = None,
+        default_action: Any = None,
+        backend: str = "auto",
+    ) -> None:
+        self.env, self._position_fn, self._instant = env, position_fn, level in _INSTANT
+        config = _config(config, 1000 * env.dt)
+        if not isinstance(other_robots, int) or other_robots < 0:
+            raise ValueError(f"other_robots is {other_robots!r}, expected a whole number, 0 or more")
+        if not 0 <= distance_m < math.inf:
+            raise ValueError(f"distance_m is {distance_m!r}, expected a finite distance, 0 or more")
+        if other_bytes is not None and (np.shape(other_bytes) != (2,) or min(other_bytes) < 0):
+            raise ValueError(f"other_bytes is {other_bytes!r}, expected (bytes up, bytes down)")
+        self._net = Network(level, 1 + other_robots, config, backend=backend, messages=True)
+        angles = np.linspace(0, 2 * np.pi, 1 + other_robots, endpoint=False)
+        ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
+        centre_m = [np.mean(axis) for axis in config.radio.gnb_position_m]
+        self._poses = jnp.asarray(ring_m + centre_m, jnp.float32)
+        self._sizes, self._other_bytes = {"uplink": obs_bytes, "downlink": action_bytes}, other_bytes
+
+        self._holds = default_action is None
+        self._idle = jnp.zeros(env.action_size) if self._holds else jnp.asarray(default_action, float)
+        if self._idle.shape != (env.action_size,):
+            raise ValueError(f"default_action has shape {self._idle.shape}, expected ({env.action_size},)")
+        obs = _sent(jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs)
+        examples = {"uplink": jax.tree.map(jnp.zeros_like, obs), "downlink": self._idle}
+        self._courier = Courier(jnp, config, (1,), examples)
+
+    def reset(self, rng: jax.Array) -> Any:
+        state = self.env.reset(rng)
+        network = self._net.init(jax.random.fold_in(rng, 0x5A5A))
+        own = {"network": network, "mail": self._courier.init(), "first": (state.data.time, state.obs)}
+        return self._as_seen(state, own)
+
+    def step(self, state: Any, action: jax.Array) -> Any:
+        own, courier = state.info[_KEY], self._courier
+        # Playground's autoreset restores `data` and `obs` but not `info`, so the clock tells of it.
+        first_time, first_obs = own["first"]
+        restarted = state.data.time == first_time
+        obs = jax.tree.map(lambda first, last: jnp.where(restarted, first, last), first_obs, own["obs"])
+        mail = courier.reset(own["mail"], restarted)
+        state = state.replace(obs=obs, info=dict(state.info))
+
+        payloads = {"uplink": _sent(obs), "downlink": jnp.asarray(action, self._idle.dtype)}
+        posts, sizes = courier.post(mail, jax.tree.map(lambda leaf: leaf[None], payloads), self._sizes)
+        for side, name in enumerate(("send_bytes", "dl_send_bytes")):
+            others = sizes[name][0] if self._other_bytes is None else self._other_bytes[side]
+            sizes[name] = jnp.full(len(self._poses), others, jnp.int32).at[:1].set(sizes[name])
+        poses = self._poses
+        if self._position_fn is not None:
+            position_m = jnp.asarray(self._position_fn(state), jnp.float32)
+            if position_m.shape not in ((2,), (3,)):
+                raise ValueError(f"position_fn returned shape {position_m.shape}, expected (2,) or (3,)")
+            poses = poses.at[0].set(jnp.pad(position_m, (0, 3 - len(position_m))))
+
+        if not self._instant:
+            arrived = courier.read(mail, "downlink")
+            action = jnp.where(arrived.fresh[0] | self._holds, arrived.payload[0], self._idle)
+            network, outputs = self._net.step(own["network"], poses, reset=restarted, **sizes)
+            own = own | {"network": network, "mail": courier.deliver(mail, posts, outputs)}
+        return self._as_seen(self.env.step(state, action), own)
+
+    def _as_seen(self, state: Any, own: dict[str, Any]) -> Any:
+        """The state with the server's observation in place of the robot's."""
+        up, down = (self._courier.read(own["mail"], route) for route in ("uplink", "downlink"))
+        report = {
+            f"{name}_{field}": jnp.where(self._instant, False, getattr(mail, field)[0])
+            for name, mail in (("obs", up), ("action", down))
+            for field in ("age_s", "delay_s", "empty")
+        }
+        obs = state.obs
+        if not self._instant:
+            arrived = jax.tree.map(lambda leaf: leaf[0], up.payload)
+            obs = {**obs, **arrived} if isinstance(obs, Mapping) else arrived
+        return state.replace(obs=obs, info=state.info | {"network": report, _KEY: own | {"obs": state.obs}})
+
+    @property
+    def unwrapped(self) -> "NetworkWrapper":
+        """Itself: Playground's domain randomisation steps `unwrapped`, and would skip the network."""
+        return self
+
+    @property
+    def _mjx_model(self) -> Any:
+        return self.env.unwrapped._mjx_model
+
+    @_mjx_model.setter
+    def _mjx_model(self, model: Any) -> None:
+        self.env.unwrapped._mjx_model = model
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+def _sent(obs: Any) -> Any:
+    if not isinstance(obs, Mapping):
+        return obs
+    return {key: value for key, value in obs.items() if not key.startswith("privileged")}
+
+
+def _config(config: NRConfig | None, step_ms: float) -> NRConfig:
+    config = NRConfig() if config is None else config
+    if not isinstance(config, NRConfig):
+        raise ValueError(f"config is {config!r}, expected an NRConfig")
+    if config.control_step_ms != NRConfig.control_step_ms and not math.isclose(
+        config.control_step_ms, step_ms
+    ):
+        raise ValueError(
+            f"config.control_step_ms is {config.control_step_ms:g}, but the environment steps every "
+            f"{step_ms:g} ms: leave it out"
+        )
+    return replace(config, control_step_ms=step_ms, downlink=True)

@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from net_core import DelayConfig, NRConfig
+from net_mjx import NetworkWrapper
+
+playground = pytest.importorskip("mujoco_playground")
+struct = pytest.importorskip("flax.struct")
+
+E = 3
+DELAYED = NRConfig(delay=DelayConfig(median_ms=35, log_sigma=0))
+
+
+@struct.dataclass
+class Data:
+    time: jax.Array
+    x: jax.Array
+
+
+class Adder:
+    """Adds its actions up at 50 Hz, from a settled start."""
+
+    dt, action_size, _mjx_model = 0.02, 1, jnp.ones(())
+    mjx_model, unwrapped = property(lambda self: self._mjx_model), property(lambda self: self)
+
+    def reset(self, rng):
+        data = Data(jnp.float32(0.5), jnp.full(1, 100.0))
+        return playground.State(data, self._obs(data), jnp.zeros(()), jnp.zeros(()), {}, {})
+
+    def step(self, state, action):
+        data = Data(state.data.time + self.dt, state.data.x + self._mjx_model * action)
+        return state.replace(data=data, obs=self._obs(data))
+
+    def _obs(self, data):
+        return {"state": data.x, "privileged_state": data.x}
+
+
+def rollout(env, steps):
+    def step(state, t):
+        state = env.step(state, jnp.full((E, env.action_size), t))
+        return state, (state.obs, state.info.get("network"))
+
+    first = jax.jit(env.reset)(jax.random.split(jax.random.PRNGKey(0), E))
+    return jax.jit(lambda state: jax.lax.scan(step, state, jnp.arange(1.0, steps + 1)))(first)[1]
+
+
+@pytest.mark.parametrize("full_reset", [False, True])
+def test_both_ways_are_delayed_and_nothing_crosses_an_autoreset(full_reset):
+    env = NetworkWrapper(Adder(), "L0", DELAYED)
+    obs, report = rollout(playground.wrapper.wrap_for_brax_training(env, 6, full_reset=full_reset), 11)
+    np.testing.assert_array_equal(obs["privileged_state"][:, 0, 0] - 100, [0, 0, 1, 3, 6, 0, 0, 0, 7, 15, 24])
+    np.testing.assert_array_equal(obs["state"][:, 0, 0], [0, 100, 100, 100, 101, 0, 0, 100, 100, 100, 107])
+    np.testing.assert_allclose(report["obs_delay_s"][-1], 0.035)
+
+
+def test_domain_randomisation_keeps_the_network():
+    def randomise(model):
+        return model * jnp.arange(E), 0
+
+    env = NetworkWrapper(
+        Adder(), "NOCOMM", default_action=[2.0], other_robots=2, position_fn=lambda s: jnp.ones(2)
+    )
+    obs, report = rollout(playground.wrapper.wrap_for_brax_training(env, randomization_fn=randomise), 4)
+    np.testing.assert_array_equal(obs["privileged_state"][-1, :, 0], [100, 108, 116])
+    assert not obs["state"].any() and report["obs_empty"].all()
+
+
+def test_an_ideal_link_gives_the_unwrapped_rollout():
+    envs = Adder(), NetworkWrapper(Adder(), "ORACLE")
+    plain, seen = (rollout(playground.wrapper.wrap_for_brax_training(env, 5), 8)[0] for env in envs)
+    np.testing.assert_array_equal(seen["state"], plain["state"])
+
+
+def test_a_stock_environment_keeps_its_shapes_through_a_scan():
+    stock = playground.registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    env = playground.wrapper.wrap_for_brax_training(NetworkWrapper(stock, "L0"))
+    obs, _ = jax.eval_shape(lambda: rollout(env, 8))
+    assert obs.shape == (8, E, 5)
+
+
+def test_another_control_period_is_refused():
+    with pytest.raises(ValueError, match="steps every 20 ms"):
+        NetworkWrapper(Adder(), "L0", NRConfig(control_step_ms=50))
