@@ -1,0 +1,60 @@
+"""Reads what callers pass to `reset` and `step`."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+
+Seeds = dict[int, int]  # by environment
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """Also for a tensor that is on a GPU or carries a gradient."""
+    return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} is {value!r}, expected a whole number, {least} or more")
+    return int(value)
+
+
+def seeds_by_env(seed: Any, num_envs: int) -> Seeds:
+    """As in `SyncVectorEnv`: None, a list, or a number that counts up over the environments."""
+    if seed is None:
+        return {}
+    seeds = range(check_count("seed", seed, 0), seed + num_envs) if np.ndim(seed) == 0 else seed
+    if len(seeds) != num_envs:
+        raise ValueError(f"seed has {len(seeds)} entries, expected one for each of {num_envs} environments")
+    return {env: check_count("seed", one, 0) % 2**64 for env, one in enumerate(seeds) if one is not None}
+
+
+def with_first_seeds(seeds: Seeds, chosen: np.ndarray, started: np.ndarray) -> Seeds:
+    """The seeds of the `chosen` environments, with random ones for those that have never `started`."""
+    new = np.flatnonzero(chosen & ~started).tolist()
+    drawn = np.random.default_rng().integers(2**63, size=len(new)).tolist() if new else []
+    return dict(zip(new, drawn, strict=True)) | {env: seed for env, seed in seeds.items() if chosen[env]}
+
+
+def reset_mask(options: dict[str, Any] | None, num_envs: int) -> np.ndarray:
+    """The environments [E] that a vector environment's `reset` is for."""
+    if options is None or "reset_mask" not in options:
+        return np.ones(num_envs, bool)
+    mask = to_numpy(options["reset_mask"])
+    check_mask(mask.shape, mask.dtype == bool, num_envs)
+    return mask
+
+
+def check_mask(shape: tuple[int, ...], is_bool: bool, num_envs: int) -> None:
+    if tuple(shape) != (num_envs,) or not is_bool:
+        came = f"has shape {list(shape)}" if is_bool else "is not of dtype bool"
+        raise ValueError(f"options['reset_mask'] {came}, expected {num_envs} booleans")
+
+
+def autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    names = [known.value for known in AutoresetMode]
+    if not isinstance(mode, AutoresetMode) and mode not in names:
+        raise ValueError(f"autoreset_mode is {mode!r}, expected an AutoresetMode or one of {names}")
+    return AutoresetMode(mode)

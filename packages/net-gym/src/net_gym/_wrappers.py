@@ -1,0 +1,208 @@
+"""Wrappers that put the network between an environment and its policy."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.utils import RecordConstructorArgs
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, iterate
+
+from net_core import NetModule, NRConfig
+from net_gym._arguments import autoreset_mode, reset_mask, seeds_by_env, to_numpy
+from net_gym._link import Link
+from net_gym._period import link_config
+
+Info = dict[str, Any]
+
+
+class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
+    """Runs the policy on a server: observations go up the network, and actions come down.
+
+    Each is used from the first control step after it arrives. Until then it is the value of its space that
+    is nearest to zero. Rewards and the ends of episodes are the trainer's, and are not delayed.
+    `info["network"]` has `obs_age_s`, `obs_delay_s` and `obs_empty`, and the same for `action`.
+
+    Args:
+        env: Its spaces are arrays or discrete, or Dicts and Tuples of those.
+        level: One of `net_core.LEVELS`. "ORACLE" and "off" give the unwrapped rollout.
+        config: None for the defaults. Its control period is set, and its downlink switched on.
+        control_step_ms: The time that one step stands for. None takes the environment's `dt` or `tau`.
+        distance_m: From the base station, for all robots.
+        position_fn: The robot's own position [2 or 3] in metres, from `env`, before each step.
+        other_robots: How many more robots share the cell.
+        other_bytes: What each of them sends and receives per step. None for as much as the robot.
+        obs_bytes, action_bytes: The sizes on air. None for the arrays' own.
+        default_action: Applied in each step without a fresh action. None holds the last one.
+        observe_ages: Add the observation's age, the age of the robot's action when it was captured, and
+            `obs_empty`. A float vector grows by three, a Dict gains "network", and any other observation
+            becomes a Dict of "obs" and "network".
+        keep_info: Pass on the environment's own `info`, which is not delayed and may reveal its state.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env,
+        level: str = "L2",
+        config: NRConfig | None = None,
+        *,
+        control_step_ms: float | None = None,
+        distance_m: float = 30.0,
+        position_fn: Callable[[Any], Any] | None = None,
+        other_robots: int = 0,
+        other_bytes: tuple[int, int] | None = None,
+        obs_bytes: int | None = None,
+        action_bytes: int | None = None,
+        default_action: Any = None,
+        observe_ages: bool = False,
+        keep_info: bool = False,
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(
+                f"env is a {type(env).__name__}, expected a gymnasium.Env. Use VectorNetworkWrapper for a "
+                "vector environment, and from_gym(env) first for one of legacy Gym"
+            )
+        options: dict[str, Any] = {"distance_m": distance_m, "position_fn": position_fn}
+        options |= {"other_robots": other_robots, "other_bytes": other_bytes, "observe_ages": observe_ages}
+        options |= {"obs_bytes": obs_bytes, "action_bytes": action_bytes, "default_action": default_action}
+        RecordConstructorArgs.__init__(
+            self, level=level, config=config, control_step_ms=control_step_ms, keep_info=keep_info, **options
+        )
+        gymnasium.Wrapper.__init__(self, env)
+        config = link_config(env, config, control_step_ms)
+        self._link = Link((), env.observation_space, env.action_space, level, config, **options)
+        self.observation_space = self._link.observation_space
+        self._keeps_info = keep_info or self._link.instant
+
+    @property
+    def net(self) -> NetModule:
+        """The network, for its `config`, `counters` and `randomize`. Robot 0 is the environment's."""
+        return self._link.net
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        seeds = seeds_by_env(seed, 1)
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._link.reset(np.ones(1, bool), seeds)
+        return self._as_seen(obs, info)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+        if not self._link.started[0]:
+            raise ResetNeeded("call reset before step")
+        obs, reward, terminated, truncated, info = self.env.step(self._link.open_step(self.env, action))
+        self._link.close_step()
+        obs, info = self._as_seen(obs, info)
+        return obs, reward, terminated, truncated, info
+
+    def _as_seen(self, obs: Any, info: Info) -> tuple[Any, Info]:
+        self._link.capture(obs)
+        report = {name: value.item() for name, value in self._link.report().items()}
+        return self._link.observation(obs), (info if self._keeps_info else {}) | {"network": report}
+
+
+class VectorNetworkWrapper(VectorWrapper):
+    """`NetworkWrapper` for a vector environment in any autoreset mode, with one engine for the whole batch.
+
+    It takes the same arguments, and gives the results of a `SyncVectorEnv` of wrapped environments.
+    `position_fn` gets the vector environment and returns [E, 2 or 3]. `default_action` is one environment's.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        level: str = "L2",
+        config: NRConfig | None = None,
+        *,
+        control_step_ms: float | None = None,
+        distance_m: float = 30.0,
+        position_fn: Callable[[Any], Any] | None = None,
+        other_robots: int = 0,
+        other_bytes: tuple[int, int] | None = None,
+        obs_bytes: int | None = None,
+        action_bytes: int | None = None,
+        default_action: Any = None,
+        observe_ages: bool = False,
+        keep_info: bool = False,
+    ) -> None:
+        if not isinstance(env, VectorEnv):
+            raise TypeError(
+                f"env is a {type(env).__name__}, expected a VectorEnv: use NetworkWrapper for one"
+            )
+        if env.metadata.get("torch") or env.metadata.get("jax"):
+            raise TypeError("env returns device arrays, expected NumPy: use Mailboxes to stay on a device")
+        super().__init__(env)
+        self._mode = autoreset_mode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._link = Link(
+            (env.num_envs,),
+            env.single_observation_space,
+            env.single_action_space,
+            level,
+            link_config(env, config, control_step_ms),
+            distance_m=distance_m,
+            position_fn=position_fn,
+            other_robots=other_robots,
+            other_bytes=other_bytes,
+            obs_bytes=obs_bytes,
+            action_bytes=action_bytes,
+            default_action=default_action,
+            observe_ages=observe_ages,
+        )
+        if observe_ages:
+            self.single_observation_space = self._link.observation_space
+            self.observation_space = batch_space(self.single_observation_space, env.num_envs)
+        self._keeps_info = keep_info or self._link.instant
+        self._ended = np.zeros(env.num_envs, bool)
+
+    @property
+    def net(self) -> NetModule:
+        """The network, for its `config`, `counters` and `randomize`. Robot 0 is each environment's."""
+        return self._link.net
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        seeds, chosen = seeds_by_env(seed, self.num_envs), reset_mask(options, self.num_envs)
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._link.reset(chosen, seeds)
+        self._ended &= ~chosen
+        self._link.capture(obs)
+        return self._link.observation(obs), self._info(info, chosen)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        link = self._link
+        if not link.started.all():
+            raise ResetNeeded("call reset before step")
+        obs, rewards, terminated, truncated, info = self.env.step(link.open_step(self.env, actions))
+        link.close_step()
+        ended, final = to_numpy(terminated | truncated), {}
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            final = self._final(obs, info, ended)
+            link.reset(ended, {})
+        elif self._mode is AutoresetMode.NEXT_STEP and self._ended.any():
+            link.reset(self._ended, {})  # this was their reset, so what they just sent never was
+        self._ended = ended
+        link.capture(obs)
+        info = self._info(info, np.ones_like(ended)) | final
+        return link.observation(obs), rewards, terminated, truncated, info
+
+    def _info(self, info: Info, rows: np.ndarray) -> Info:
+        """`info` as the server sees it, with the network's report for `rows`, in Gymnasium's masked form."""
+        report = {}
+        for name, values in self._link.report().items():
+            report[name] = rows * (values if values.dtype == bool else values.astype(float))
+            report[f"_{name}"] = rows.copy()
+        return (info if self._keeps_info else {}) | {"network": report, "_network": rows.copy()}
+
+    def _final(self, obs: Any, info: Info, ended: np.ndarray) -> Info:
+        """The last observation and info of the episodes that ended in this step."""
+        link, final_obs = self._link, np.full(self.num_envs, None)
+        seen = None if link.instant else list(iterate(self.observation_space, link.observation(obs)))
+        for env in np.flatnonzero(ended):
+            final_obs[env] = link.on_time(info["final_obs"][env]) if seen is None else deepcopy(seen[env])
+        final_info = self._info(info.get("final_info", {}), ended)
+        return {
+            "final_obs": final_obs,
+            "_final_obs": ended.copy(),
+            "final_info": final_info,
+            "_final_info": ended.copy(),
+        }

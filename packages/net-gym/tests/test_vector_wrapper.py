@@ -1,0 +1,79 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from net_gym import NetworkWrapper, VectorNetworkWrapper
+
+E = 3
+OPTIONS = {"other_robots": 2, "obs_bytes": 3000, "observe_ages": True, "control_step_ms": 20}
+
+
+def makers(name, wrap=None):
+    def make():
+        env = gymnasium.make(name, max_episode_steps=14)
+        return env if wrap is None else NetworkWrapper(env, **wrap)
+
+    return [make] * E
+
+
+def assert_same_rollout(env, twin, mode=AutoresetMode.NEXT_STEP):
+    assert data_equivalence(env.reset(seed=4), twin.reset(seed=4), exact=True)
+    env.action_space.seed(0)
+    episodes = 0
+    for t in range(50):
+        action = env.action_space.sample()
+        got, expected = env.step(action), twin.step(action)
+        assert data_equivalence(got, expected, exact=True), (t, got, expected)
+        episodes += got[2] | got[3]
+        mask = ((got[2] | got[3]) & (mode is AutoresetMode.DISABLED)) | ((np.arange(E) == 1) & (t == 3))
+        if mask.any():
+            assert data_equivalence(*(x.reset(options={"reset_mask": mask}) for x in (env, twin)), exact=True)
+    assert episodes.min() >= 3
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("CartPole-v1", {"level": "L2-legacy", "default_action": 1}),
+        ("CartPole-v1", {"level": "ORACLE"}),
+        ("FrozenLake-v1", {"level": "L2-legacy", "keep_info": True}),
+        ("Blackjack-v1", {"level": "L2-legacy", "observe_ages": False}),
+    ],
+)
+def test_one_engine_matches_a_sync_vector_env_of_wrappers(name, options, mode):
+    options = OPTIONS | options
+    env = VectorNetworkWrapper(SyncVectorEnv(makers(name), autoreset_mode=mode), **options)
+    twin = SyncVectorEnv(makers(name, options), autoreset_mode=mode)
+    assert env.metadata["autoreset_mode"] is mode and env.observation_space == twin.observation_space
+    assert_same_rollout(env, twin, mode)
+    assert env.net.num_envs == E
+
+
+def test_both_wrappers_work_with_async_vector_env():
+    options = OPTIONS | {"level": "L2-legacy", "control_step_ms": None}
+    inside = AsyncVectorEnv(makers("CartPole-v1", options))
+    outside = VectorNetworkWrapper(AsyncVectorEnv(makers("CartPole-v1")), **options)
+    try:
+        assert_same_rollout(inside, outside)
+    finally:
+        inside.close()
+        outside.close()
+
+
+def test_a_native_vector_env_works_and_its_reset_step_sends_nothing():
+    native = gymnasium.make_vec("CartPole-v1", E, max_episode_steps=2)
+    env = VectorNetworkWrapper(native, "L0", position_fn=lambda env: env.state[:2].T)
+    env.reset(seed=0)
+    offered = []
+    for _ in range(4):
+        env.step(np.ones(E, int))
+        offered.append(env.net.counters()["offered"].unique().item())
+    assert offered == [1, 2, 0, 1] and env.net.config.control_step_ms == 20
+
+
+def test_a_missing_period_says_what_to_do():
+    with pytest.raises(ValueError, match="pass control_step_ms="):
+        VectorNetworkWrapper(SyncVectorEnv(makers("FrozenLake-v1")), "L0")
