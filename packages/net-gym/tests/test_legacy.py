@@ -13,9 +13,6 @@ class FourTuple(gym.Env):
 
     observation_space, action_space, dt = gym.spaces.Box(0, 9, (1,)), gym.spaces.Discrete(2), 0.05
 
-    def seed(self, seed=None):
-        self.seeded = seed
-
     def reset(self):
         self.total, self.steps = 0, 0
         return np.zeros(1, np.float32)
@@ -31,7 +28,8 @@ def test_a_four_tuple_environments_time_limit_arrives_as_truncated(action, end):
     env = NetworkWrapper(from_gym(legacy := FourTuple()), "L0")
     env.reset(seed=7)
     assert [env.step(action)[2:4] for _ in range(4)] == [(False, False)] * 3 + [end]
-    assert (legacy.seeded, env.net.config.control_step_ms) == (7, 50)
+    assert legacy.np_random.random() == np.random.default_rng(7).random()
+    assert env.net.config.control_step_ms == 50
 
 
 @pytest.mark.parametrize("by_id", [True, False])

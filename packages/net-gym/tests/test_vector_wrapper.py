@@ -52,6 +52,7 @@ def test_one_engine_matches_a_sync_vector_env_of_wrappers(name, options, mode):
     assert env.net.num_envs == E
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")  # JAX warns if another test has loaded it; workers never use it
 def test_both_wrappers_work_with_async_vector_env():
     options = OPTIONS | {"level": "L2-legacy", "control_step_ms": None}
     inside = AsyncVectorEnv(makers("CartPole-v1", options))

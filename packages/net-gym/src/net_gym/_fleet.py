@@ -1,5 +1,7 @@
 """What the adapters ask of a batched fleet task."""
 
+from __future__ import annotations  # Box takes a parameter only in recent Gymnasium
+
 from collections.abc import Mapping
 from typing import Any, Protocol
 

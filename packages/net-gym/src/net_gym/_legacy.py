@@ -4,6 +4,7 @@ import inspect
 from typing import Any, Literal
 
 import gymnasium
+import numpy as np
 
 
 def from_gym(env: Any, *, api: Literal["v21", "v26"] | None = None, **kwargs: Any) -> gymnasium.Env:
@@ -43,6 +44,9 @@ def from_gym(env: Any, *, api: Literal["v21", "v26"] | None = None, **kwargs: An
             raise ValueError(f"render_mode is {render_mode!r}, but env was made with {env.render_mode!r}")
         converted = GymV26CompatibilityV0(env=env)
     else:
+        if not hasattr(env, "seed"):  # such environments used to inherit one, which Gym 0.26 removed
+            base = env.unwrapped
+            base.seed = lambda seed=None: setattr(base, "np_random", np.random.default_rng(seed))
         converted = GymV21CompatibilityV0(env=env, render_mode=render_mode)
     converted.spec = None  # Gym's own, which Gymnasium's wrappers cannot extend
     modes = converted.metadata.get("render.modes") or converted.metadata.get("render_modes", [])
