@@ -36,6 +36,8 @@ def mjx():
         ("run --robots 2000", "from 1 to 1024"),
         ("train --envs 0", "expected an integer from 1"),
         ("run --policy nowhere", "policy.json is missing"),
+        ("train --resume somewhere", "--resume needs --sim isaac"),
+        ("run --sim isaac --impl warp", "--impl needs --sim mjx"),
     ],
 )
 def test_bad_input_gets_a_message_and_writes_nothing(mjx, arguments, message, tmp_path, monkeypatch, capsys):

@@ -8,26 +8,36 @@ from pathlib import Path
 
 from fleet_envs._names import suggestion
 
-SIMULATOR_MODULES = ("jax", "brax", "mujoco_playground", "net_mjx")
+SIMULATOR_MODULES = {"mjx": ("jax", "brax", "mujoco_playground", "net_mjx"), "isaac": ("net_isaac", "rsl_rl")}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     try:
-        missing = [name for name in SIMULATOR_MODULES if find_spec(name) is None]
-        if missing:
-            raise ValueError(f"{', '.join(missing)} not installed; install 'fleet-envs[mjx]'")
-        if args.impl == "warp" and find_spec("warp") is None:
-            raise ValueError("warp is not installed; install 'fleet-envs[warp]'")
+        _check_simulator(args)
         from fleet_envs import _commands  # slow, so not before the options are known to be good
 
         getattr(_commands, args.command)(args)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ModuleNotFoundError) as error:
         print(f"fleet-envs: error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         print("fleet-envs: interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def _check_simulator(args: argparse.Namespace) -> None:
+    if args.sim == "mjx":
+        args.impl = args.impl or "jax"
+        if getattr(args, "resume", None) is not None:
+            raise ValueError("--resume needs --sim isaac")
+    elif args.impl is not None:
+        raise ValueError("--impl needs --sim mjx")
+    missing = [name for name in SIMULATOR_MODULES[args.sim] if find_spec(name) is None]
+    if missing:
+        raise ValueError(f"{', '.join(missing)} not installed; install 'fleet-envs[{args.sim}]'")
+    if args.impl == "warp" and find_spec("warp") is None:
+        raise ValueError("warp is not installed; install 'fleet-envs[warp]'")
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -41,7 +51,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         add("task", nargs="?", default="Hazard-v0", help="the task's id (%(default)s)")
         add("--level", default="L2-legacy", help="the network's level (%(default)s)")
         add("--backend", default="auto", help="the network's backend (%(default)s: the device's fastest)")
-        add("--impl", default="jax", choices=("jax", "warp"), help="MJX's implementation (%(default)s)")
+        add("--sim", default="mjx", choices=SIMULATOR_MODULES, help="the simulator (%(default)s)")
+        add("--impl", choices=("jax", "warp"), help="MJX's implementation (jax)")
         add("--robots", type=_integer(1), default=16, help="robots in each fleet (%(default)s)")
         add("--episodes", type=_integer(1), default=16, help="episodes in an evaluation (%(default)s)")
         add("--seed", type=_integer(0), default=0, help="seeds everything (%(default)s)")
@@ -51,10 +62,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = command("run", "Play a policy, report its return and the network's figures, and draw the fleet.")
     add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
 
-    add = command("train", "Train one policy for all robots with Brax PPO, save it, and draw the results.")
+    add = command("train", "Train one policy for all robots with PPO, save it, and draw the results.")
     add("--steps", type=_integer(1), default=200_000, help="environment steps in all (%(default)s)")
     add("--envs", type=_integer(1), default=64, help="fleets in parallel (%(default)s)")
     add("--evals", type=_integer(1), default=10, help="evaluations after the initial one (%(default)s)")
+    add(
+        "--resume", type=Path, help="with --sim isaac, a folder that `train` wrote, to go on for --steps more"
+    )
 
     args, unknown = parser.parse_known_args(argv)
     if unknown:

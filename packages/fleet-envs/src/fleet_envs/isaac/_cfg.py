@@ -1,0 +1,86 @@
+"""The fleet as an Isaac Lab configuration: spheres that collide, without gravity."""
+
+from net_isaac import NetworkCfg  # first, because it says how to install Isaac Lab
+
+# isort: split
+
+import math
+from copy import deepcopy
+from typing import Any
+
+import torch
+from isaaclab import sim as sim_utils
+from isaaclab.assets import RigidObjectCfg, RigidObjectCollectionCfg
+from isaaclab.envs import DirectRLEnvCfg
+from isaaclab.scene import InteractiveSceneCfg
+from isaaclab.utils import configclass
+from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
+
+from fleet_envs._tasks.protocol import Task
+
+FLEET = "fleet"
+RADIUS_M = 0.3
+
+
+@configclass
+class IsaacFleetEnvCfg(DirectRLEnvCfg):
+    """The task adds the robots, the spaces, the episode's length and its own network settings.
+
+    Attributes:
+        task_id: The task, with its version.
+        num_robots: R.
+        network: Its `config` is laid over the task's message sizes and base station.
+        scene: Environments do not touch each other, so all stand at the origin, where floats are finest.
+    """
+
+    task_id: str = "Hazard-v0"
+    num_robots: int = 16
+    network: NetworkCfg = NetworkCfg(assets=FLEET, check=False)
+    scene: InteractiveSceneCfg = InteractiveSceneCfg(num_envs=64, env_spacing=0.0)
+    decimation: int = 5
+    sim: sim_utils.SimulationCfg = sim_utils.SimulationCfg(
+        device="cuda:0" if torch.cuda.is_available() else "cpu",
+        dt=0.02,
+        render_interval=decimation,
+        gravity=(0.0, 0.0, 0.0),
+        physics=NewtonCfg(solver_cfg=MJWarpSolverCfg(solver="cg")),  # few contacts: no need for a Hessian
+    )
+
+
+def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
+    """A copy with everything that follows from the task."""
+    step_ms = 1000 * cfg.sim.dt * cfg.decimation
+    if not math.isclose(step_ms, task.control_step_ms):
+        raise ValueError(f"sim.dt × decimation is {step_ms:g} ms; {task.id} needs {task.control_step_ms:g}")
+    cfg = deepcopy(cfg)
+    cfg.episode_length_s = task.episode_steps * cfg.sim.dt * cfg.decimation
+    cfg.action_space = task.num_robots * task.robot_action_size
+    cfg.observation_space = task.num_robots * task.robot_observation_size
+    cfg.state_space = 0
+    robots = {f"robot{r}": _robot(r, task.robot_height_m) for r in range(task.num_robots)}
+    setattr(cfg.scene, FLEET, RigidObjectCollectionCfg(rigid_objects=robots))
+    cfg.network.assets = FLEET
+    cfg.network.config = _network_settings(cfg.network, task)
+    return cfg
+
+
+def _robot(index: int, height_m: float) -> RigidObjectCfg:
+    return RigidObjectCfg(
+        prim_path=f"{{ENV_REGEX_NS}}/Robot{index}",
+        init_state=RigidObjectCfg.InitialStateCfg(pos=(4 * RADIUS_M * index, 0.0, height_m)),
+        spawn=sim_utils.SphereCfg(
+            radius=RADIUS_M,
+            rigid_props=[sim_utils.UsdPhysicsRigidBodyCfg()],
+            mass_props=[sim_utils.MassCfg(mass=1.0)],
+            collision_props=[sim_utils.UsdPhysicsCollisionCfg()],
+        ),
+    )
+
+
+def _network_settings(network: NetworkCfg, task: Task) -> dict[str, Any]:
+    settings = {"msg_sizes": task.msg_sizes, **network.config}  # type: ignore[dict-item]
+    if len(settings["msg_sizes"]) != len(task.msg_sizes):
+        raise ValueError(f"msg_sizes is {settings['msg_sizes']}; {task.id} needs {len(task.msg_sizes)} sizes")
+    if network.level != "off":
+        settings["radio"] = {"gnb_position_m": task.gnb_position_m, **settings.get("radio", {})}
+    return settings
