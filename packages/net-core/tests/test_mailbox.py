@@ -78,7 +78,7 @@ class Ledger:
     [
         ("L0", LOSSY, 9000),
         ("L2-legacy", NRConfig(queue_depth=4, timeout_ms=700), 90_000),
-        ("L2-legacy", NRConfig(queue_depth=4, queue_policy="keep_newest"), 90_000),
+        ("L2", NRConfig(queue_depth=4, queue_policy="keep_newest"), 90_000),
     ],
     ids=["reordered and lost", "refused and expired", "replaced"],
 )
