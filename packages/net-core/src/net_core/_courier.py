@@ -1,6 +1,7 @@
 """Carries payloads beside a network's messages. One pure source serves NumPy, torch and JAX arrays."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -65,6 +66,12 @@ class Courier:
             box: tuple(map(self._array, np.indices((*shape, count), sparse=True)))
             for box, count in self._senders.items()
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_xp": self._xp.__name__}  # a module cannot be copied
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, _xp=import_module(saved["_xp"]))
 
     def _array(self, values: np.ndarray) -> Array:
         return self._xp.asarray(values, **self._place)

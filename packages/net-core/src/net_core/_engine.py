@@ -84,7 +84,15 @@ class Engine:
         self._kernel: Kernel | None = None
         self._ranges = valid_ranges(config)
         self._input_specs = {name: self._spec(field) for name, field in self.inputs.items()}
-        self._output_specs = {name: self._spec(field) for name, field in self.outputs.items()}
+        self._templates = {}  # of one element each; `empty_like` is the quickest way to allocate
+        for name, field in self.outputs.items():
+            (shape,), dtype = self._spec(field)
+            self._templates[name] = torch.empty((), dtype=dtype, device=self.device).expand(shape)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A copy is built anew, since compiled kernels cannot be copied."""
+        sizes, messages = (self.num_envs, self.num_robots), "msg_cap" in self.outputs
+        return Engine, (self.level, *sizes, self.device, self.config, self.backend, messages)
 
     def _spec(self, field: Field) -> tuple[list[tuple[int, ...]], torch.dtype]:
         shapes = field.shapes(self.num_robots, self.config.queue_depth)
@@ -192,17 +200,17 @@ class Engine:
         if tensor.shape not in shapes:
             expected = " or ".join(str(list(shape)) for shape in shapes)
             raise ValueError(f"{name} has shape {list(tensor.shape)}, expected {expected}")
-        wide = dtype is torch.int32 and name in self.inputs
-        if tensor.dtype is not dtype and not (wide and tensor.dtype is torch.int64):
-            raise TypeError(f"{name} has dtype {tensor.dtype}, expected {dtype}{' or torch.int64' * wide}")
+        if tensor.dtype is not dtype:
+            wide = dtype is torch.int32 and name in self.inputs
+            if not (wide and tensor.dtype is torch.int64):
+                raise TypeError(
+                    f"{name} has dtype {tensor.dtype}, expected {dtype}{' or torch.int64' * wide}"
+                )
         if tensor.device != self.device:
             raise ValueError(f"{name} is on device {tensor.device}, expected {self.device}")
 
     def _empty_outputs(self) -> dict[str, torch.Tensor]:
-        return {
-            name: torch.empty(shapes[0], dtype=dtype, device=self.device)
-            for name, (shapes, dtype) in self._output_specs.items()
-        }
+        return {name: torch.empty_like(template) for name, template in self._templates.items()}
 
 
 def make_engine(

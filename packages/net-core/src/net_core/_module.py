@@ -127,7 +127,7 @@ class NetModule:
         self._field("reset_pending").masked_fill_(mask, 1)
 
     def env_mask(self, env_ids: EnvIds) -> torch.Tensor:
-        """Indices, a slice, a mask or None (all) as a mask [E]. On a GPU, indices out of range are skipped."""
+        """Indices, a slice, a mask or None (all) as a mask [E]. On a GPU, bad indices are skipped."""
         count = self.num_envs
         mask = torch.zeros(count + 1, dtype=torch.bool, device=self.device)
         if env_ids is None or isinstance(env_ids, slice):
@@ -162,7 +162,7 @@ class NetModule:
         """
         groups = {spec.name: group for group in (RadioConfig, DelayConfig) for spec in fields(group)}
         usable = [name for name in groups if f"range.{_parts(name)[0]}" in self._fields]
-        ends = {}
+        ends: dict[str, tuple[float, float]] = {}
         for name, value in ranges.items():
             group = groups[check_choice(f"a parameter of level {self.level!r}", name, usable)]
             if value is None:
@@ -174,7 +174,7 @@ class NetModule:
                 self._field(f"range.{name}")[:, column].masked_fill_(mask, end)
 
     def params(self) -> dict[str, torch.Tensor]:
-        """The value of each randomisable parameter in the present episode: [E], or [E, 3] for the position."""
+        """Each randomisable parameter's value in this episode: [E], or [E, 3] for the position."""
         k = TorchMachine(self.engine._program, self.num_robots, self.state, literals(self.device))
         drawn = Parameters(k, start_episode(k))
         names = [name.removeprefix("range.") for name in self._fields if name.startswith("range.")]

@@ -55,7 +55,7 @@ def counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def cell_counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
-    """The sums of `counters` over each cell, as [..., 1], and at L2 the share of the carrier that was granted."""
+    """The sums of `counters` over each cell, as [..., 1], and at L2 the share of the carrier granted."""
     totals = {name: count.sum(-1)[..., None] for name, count in counters(layout, state).items()}
     for prefix, direction in (("", "uplink"), ("dl_", "downlink")):
         if place := layout.fields.get(f"{direction}.available_s"):

@@ -24,7 +24,7 @@ class Kernel(ABC):
         self._shifts = {name: program.width_shift(name) for name in program.inputs}
 
     def arguments(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> tuple[list[torch.Tensor], int]:
-        """The tensors in the program's order, and the inputs' widths. The table stands in for omitted inputs."""
+        """The tensors in order, and the inputs' widths. The table stands in for an omitted input."""
         program, table = self.program, self.table
         tensors = [state[name] for name in program.layout.buffers]
         tensors += [table, *[inputs.get(name, table) for name in program.inputs]]

@@ -63,7 +63,7 @@ def _sweeps(nodes: list[Node]) -> Iterator[Node | list[Node]]:
 
 
 class _Writer:
-    """Scalars live in registers. Per-robot variables, and values that outlive their sweep, live in scratch."""
+    """Per-robot variables, and per-robot values that outlive their sweep, live in scratch memory."""
 
     def __init__(self, program: Program) -> None:
         self.program = program

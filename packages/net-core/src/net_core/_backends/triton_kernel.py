@@ -4,7 +4,7 @@ import hashlib
 import linecache
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from net_core._backends.triton_source import Tiling, kernel_source
 from net_core._lanes.trace import Program
 
 _POINTERS = {"int32": "*i32", "int16": "*i16", "float32": "*fp32", "bool": "*u8"}
+_FEW_FIELDS = 50  # in one direction's state: the levels below L2 have fewer
 _compiling = threading.Lock()
 
 
@@ -27,10 +28,15 @@ def interpreting() -> bool:
     return triton.knobs.runtime.interpret
 
 
-def choose_tiling(num_robots: int) -> Tiling:
-    """Pack small fleets into one warp, where reductions are shuffles; give large ones a thread per robot."""
+def choose_tiling(program: Program, num_robots: int) -> Tiling:
+    """Pack small fleets into one warp, and give large ones a thread per robot.
+
+    More resident warps hide the reductions' latency, which is worth a few spilled registers.
+    """
     lanes = triton.next_power_of_2(num_robots)
-    return Tiling(envs=max(32 // lanes, 1), lanes=lanes, warps=min(max(lanes // 32, 1), 16))
+    warps = min(max(lanes // 32, 1), 16)
+    light = sum(name.startswith("uplink.") for name in program.layout.fields) < _FEW_FIELDS
+    return Tiling(max(32 // lanes, 1), lanes, warps, 64 if light and 1 < warps < 16 else 128)
 
 
 @cache
@@ -72,7 +78,7 @@ def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any 
 class TritonKernel(Kernel):
     def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
         super().__init__(program, num_robots, device)
-        self._tiling = choose_tiling(num_robots)
+        self._tiling = choose_tiling(program, num_robots)
         self._compiled = None
         if not interpreting():
             with torch.cuda.device(device):
@@ -92,5 +98,7 @@ class TritonKernel(Kernel):
                 *views, num_envs, widths
             )
             return
-        with torch.cuda.device(self.device.index):
-            self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], num_envs, widths)
+        index = self.device.index
+        with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], num_envs, widths, stream=stream)

@@ -16,12 +16,12 @@ _CALLS = {"div": "tl.div_rn", "min": "tl.minimum", "max": "tl.maximum", "where":
 
 
 class Tiling(NamedTuple):
-    """One Triton program steps `envs` environments of `lanes` lanes each, on `warps` warps."""
+    """One Triton program steps `envs` environments of `lanes` lanes each. `max_registers` is per thread."""
 
     envs: int
     lanes: int
     warps: int
-    max_registers: int | None = None
+    max_registers: int
 
 
 def kernel_source(program: Program, num_robots: int, tiling: Tiling) -> str:
@@ -57,7 +57,8 @@ class _Writer:
     def name(self, node: Node) -> str:
         if node.op == "literal":
             if not math.isfinite(node.detail):
-                return f"tl.full((), {np.float32(node.detail).view(np.int32)}, tl.int32).to(tl.float32, bitcast=True)"
+                bits = np.float32(node.detail).view(np.int32)
+                return f"tl.full((), {bits}, tl.int32).to(tl.float32, bitcast=True)"
             return f"tl.full((), {node.detail!r}, {_TYPES[node.dtype]})"
         return node.op if node.op in ("robot", "valid") else f"v{node.id}"
 
@@ -146,5 +147,11 @@ class _Writer:
             return operand
         if envs == 1:
             return f"tl.broadcast_to({function}({operand}, 0), ({lanes},))"
+        if envs == 2:  # a reduction over a whole warp is one instruction, and two of them beat four shuffles
+            low = f"lane < {lanes}"
+            halves = (
+                f"{function}(tl.where({low}, {pair}), 0)" for pair in (f"{operand}, 0", f"0, {operand}")
+            )
+            return f"tl.where({low}, {', '.join(halves)})"
         reduced = f"{function}(tl.reshape({operand}, ({envs}, {lanes})), 1, keep_dims=True)"
         return f"tl.reshape(tl.broadcast_to({reduced}, ({envs}, {lanes})), ({self.size},))"

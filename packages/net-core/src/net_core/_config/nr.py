@@ -129,7 +129,7 @@ class PhyConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class MacConfig(Settings):
-    """Scheduling, grants and HARQ. Delays run from the start of one slot to the start of the next that counts.
+    """Scheduling, grants and HARQ. Delays run from the start of one slot to the start of another.
 
     Attributes:
         scheduler: Who gets each group after the retransmissions.

@@ -13,7 +13,7 @@ Check: TypeAlias = Callable[[str, Any], Any]
 
 
 def setting(default: Any, check: Check, levels: Collection[str] = LEVELS, downlink: bool = False) -> Any:
-    """A field that only `levels` read, and with `downlink` only if there is one. A default of None stays valid."""
+    """A field that only `levels` read, or only their `downlink`. A default of None stays valid."""
     return field(default=default, metadata={"check": check, "levels": levels, "downlink": downlink})
 
 

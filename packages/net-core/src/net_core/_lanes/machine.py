@@ -39,7 +39,7 @@ class Var(Value):
         machine.write(self, first)
 
     @property
-    def raw(self) -> Any:  # type: ignore[override]
+    def raw(self) -> Any:
         return self.machine.read(self)
 
     @property

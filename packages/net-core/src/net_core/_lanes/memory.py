@@ -22,7 +22,7 @@ class Buffer:
 
 
 class StateField(NamedTuple):
-    """A named run of slots in a state buffer. `dtype` says how to read them; `length` is None for a scalar."""
+    """A run of slots in a state buffer. `dtype` says how to read them; a scalar has no `length`."""
 
     buffer: str
     offset: int

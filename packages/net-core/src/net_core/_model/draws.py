@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from net_core._lanes import Value, maximum, shift_right, to_float
 from net_core._model.functions import cosine, log2, sqrt
 
+_LCG = 0x915F77F5  # a multiplier with good spectral scores, from Steele and Vigna (2022)
+
 
 def _mix(x: Value, salt: Value) -> Value:
     """A 32-bit xorshift-multiply hash, with the constants of Chris Wellons's lowbias32."""
@@ -41,18 +43,29 @@ class Key:
         turns = self.uniform(2 * index + 1)
         return radius * cosine(turns), radius * cosine(turns + 0.75)
 
-    def near_normal_pair(self, index: Value, deviation: Value | float) -> tuple[Value, Value]:
-        """Two draws from one hash, for the slot loop.
+    def signed_uniforms(self, index: Value, count: int) -> list[Value]:
+        """Floats within ±2³¹ for the slot loop: one hash starts a linear congruential sequence of `count`."""
+        start, multiplier, increment, draws = self.bits(index), 1, 0, []
+        for _ in range(count):
+            multiplier, increment = multiplier * _LCG % 2**32, (increment * _LCG + 1) % 2**32
+            draws.append(to_float(start * multiplier + increment))
+        return draws
 
-        Each has the variance, the kurtosis and the density at zero of a normal. Its distribution function
-        is within 0.02 of the normal's, and it ends at 2.6 deviations.
-        """
-        bits = self.bits(index)
-        linear, cubic, seventh = (deviation * weight for weight in (1.2533141, -0.0425546, 1.3730531))
 
-        def shape(half: Value) -> Value:
-            u = to_float(half | 1) * 2.0**-15
-            square = u * u
-            return u * ((square * square * seventh + cubic) * square + linear)
+def near_normal(uniforms: list[Value], deviation: Value | float) -> list[Value]:
+    """Shape signed uniforms to the variance, the kurtosis and the density at zero of a normal.
 
-        return shape(bits >> 16), shape((bits << 16) >> 16)
+    The distribution function is within 0.02 of the normal's, and ends at 2.6 deviations.
+    """
+    linear, cubic, seventh = (deviation * weight for weight in (1.2533141, -0.0425546, 1.3730531))
+
+    def shape(u: Value) -> Value:
+        square = u * u
+        return u * ((square * square * seventh + cubic) * square + linear)
+
+    return [shape(uniform * 2.0**-31) for uniform in uniforms]
+
+
+def peaked(uniforms: list[Value], deviation: Value | float) -> list[Value]:
+    """Cheaper, with a kurtosis of 2.8: for a process that sums many draws, and so becomes normal."""
+    return [uniform * abs(uniform) * (deviation * math.sqrt(5) * 2.0**-62) for uniform in uniforms]

@@ -1,11 +1,13 @@
 """Rayleigh fading, independent for each robot and subband: h ← ρ h + √(1 - ρ²) w, with h and w ~ CN(0, 1)."""
 
 import math
+from collections.abc import Callable
 
 from net_core._lanes import Machine, Value, maximum
 from net_core._model.draws import Key
 
 MIN_GAIN = 1e-6
+Shape = Callable[[list[Value], Value | float], list[Value]]
 
 
 class Fading:
@@ -20,12 +22,15 @@ class Fading:
                 for part, draw in zip(tap, first.normal_pair(band), strict=True):
                     part.set(draw * math.sqrt(0.5))
 
-    def advance(self, slot: Value, correlation: Value | float, innovation: Value | float) -> None:
-        """`innovation` is √((1 - ρ²) / 2), the deviation of what each part of a tap gains."""
-        for band, tap in enumerate(self._taps):
-            draws = self._key.near_normal_pair(slot * len(self._taps) + band, innovation)
-            for part, draw in zip(tap, draws, strict=True):
-                part.set(part * correlation + draw)
+    def advance(
+        self, slot: Value, correlation: Value | float, shape: Shape, deviation: Value | float
+    ) -> None:
+        """Each part of a tap gains a draw of that `shape`, whose `deviation` is √((1 - ρ²) / 2)."""
+        parts = [part for tap in self._taps for part in tap]
+        for part, draw in zip(
+            parts, shape(self._key.signed_uniforms(slot, len(parts)), deviation), strict=True
+        ):
+            part.set(part * correlation + draw)
 
     def gains(self) -> list[Value]:
         """|h|² for each subband."""

@@ -4,6 +4,7 @@ import math
 
 from net_core._lanes import Value, clip, maximum, minimum, to_float, to_int, where
 from net_core._model.clock import Slot
+from net_core._model.draws import peaked
 from net_core._model.fading import Fading
 from net_core._model.functions import DB_PER_OCTAVE, exp2, from_db, log2
 from net_core._model.link import Link
@@ -58,12 +59,15 @@ class Legacy:
         self.snr_octaves = log2(self.snr)
         powered = to_int(clip(from_db(link.snr_db - POWER_HEADROOM_DB), 1.0, float(SUBBANDS)))
         self.max_subbands = powered if link.uplink else SUBBANDS
+        self.gains = [k.var(gain) for gain in self.fading.gains()]
         self.decoder_key = link.key.fold("decoder")
 
     def turn(self, slot: Slot) -> None:
         self.request()
-        estimates = self.fading.gains()
-        self.fading.advance(slot.index, CORRELATION, math.sqrt((1 - CORRELATION**2) / 2))
+        estimates = [gain.now for gain in self.gains]
+        self.fading.advance(slot.index, CORRELATION, peaked, math.sqrt((1 - CORRELATION**2) / 2))
+        for gain, advanced in zip(self.gains, self.fading.gains(), strict=True):
+            gain.set(advanced)
         demand_bytes = minimum(self.reported_bytes, self.queue.unsent_bytes)
         ready = self.link.healthy & (self.wait_turns == 0) & (demand_bytes > 0)
         self.wait_turns.set(maximum(self.wait_turns - 1, 0))
@@ -83,12 +87,12 @@ class Legacy:
         self.request_turns.set(where(raised, REQUEST_TURNS, maximum(self.request_turns - 1, 0)))
 
     def schedule(self, estimates: list[Value], demand_bytes: Value) -> tuple[Value, Value, Value]:
-        """Proportional fair. Returns the subbands held, and the products of their estimated and true gains."""
+        """Proportional fair: the subbands held, and the products of their estimated and true gains."""
         k = self.k
         snr, priority = self.snr * from_db(self.offset_db), 1.0 / self.average_bytes
         demand = to_float(demand_bytes) * (1 / subband_bytes(self.link))
         held, estimated, actual = k.lift(0, int), k.lift(1.0, float), k.lift(1.0, float)
-        for estimate, gain in zip(estimates, self.fading.gains(), strict=True):
+        for estimate, gain in zip(estimates, self.gains, strict=True):
             rate = efficiency(snr * estimate)
             won = best(k, rate * priority, (demand > 0.0) & (held < self.max_subbands))
             demand, held = where(won, demand - rate, demand), held + to_int(won)

@@ -6,9 +6,10 @@ _ROBOT_BITS = 1023
 
 
 def best(k: Machine, metric: Value, eligible: Value) -> Value:
-    """Whether this is the eligible robot with the largest `metric`, a positive float. Ties go to the lowest index.
+    """Whether this is the eligible robot with the largest `metric`, a positive float.
 
-    The index replaces the metric's last ten bits, so one integer maximum finds both.
+    The index replaces the metric's last ten bits, so one integer maximum finds both, and ties go to the
+    lowest index.
     """
     rank = (to_bits(metric) | _ROBOT_BITS) ^ k.robot
     return rank == k.max(where(eligible, rank, 0))

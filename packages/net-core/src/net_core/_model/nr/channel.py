@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from net_core._lanes import Value, from_bits, maximum, minimum, to_bits, to_float, where
 from net_core._model.clock import Slot
+from net_core._model.draws import near_normal
 from net_core._model.fading import Fading
 from net_core._model.functions import DB_PER_OCTAVE, exp2, log2, sqrt
 from net_core._model.link import Link
@@ -28,7 +29,10 @@ def effective_sinr(sinrs: Sequence[Value], weights: Sequence[Value], beta: Value
         weakest = from_bits(minimum(to_bits(weakest), to_bits(sinr)))
     scale = math.log2(math.e) / beta
     terms = [exp2((weakest - sinr) * scale) * weight for sinr, weight in zip(held, weights, strict=True)]
-    return weakest + maximum(log2(maximum(sum(terms[1:], terms[0]), 1e-9)) * beta * -math.log(2), 0.0)
+    excess = log2(maximum(sum(terms[1:], terms[0]), 1e-9)) * -math.log(2)
+    # Where the SINRs are close beside β, that logarithm is mostly rounding, and the result is their mean.
+    shares = [sinr * weight for sinr, weight in zip(sinrs, weights, strict=True)]
+    return where(excess < 0.001, sum(shares[1:], shares[0]), weakest + excess * beta)
 
 
 class FlatChannel:
@@ -77,7 +81,7 @@ class FadingChannel(FlatChannel):
         for _ in k.when(elapsed_us >= BLOCK_US):
             correlation = exp2(self._halvings_per_us * -to_float(elapsed_us))
             innovation = sqrt(maximum((1.0 - correlation * correlation) * 0.5, 1e-12))
-            self._fading.advance(slot.index, correlation, innovation)
+            self._fading.advance(slot.index, correlation, near_normal, innovation)
             self._faded_us.set(now_us)
         self._take_report(now_us)
         for _ in k.when(self._period.tick(now_us)):

@@ -1,6 +1,9 @@
 """How the scheduler learns of uplink data: scheduling requests, buffer reports and configured grants."""
 
-from net_core._lanes import Array, Machine, Value, maximum, to_int, where
+from bisect import bisect_left
+from itertools import pairwise
+
+from net_core._lanes import Value, maximum, minimum, to_bits, to_float, to_int, where
 from net_core._model.clock import Slot
 from net_core._model.link import Link
 from net_core._model.nr.plan import Plan, microseconds
@@ -10,18 +13,11 @@ from net_core._nr.buffer_report import LEVELS
 NO_REPORT = -1
 
 
-def count_up_to(k: Machine, table: Array, first: Value | int, length: int, x: Value) -> Value:
-    """How many of the `length` ascending entries from `first` are at most `x`, by bisection."""
-    count = k.lift(0, int)
-    for bit in reversed(range(length.bit_length())):
-        trial = count + (1 << bit)
-        count = where((trial <= length) & (table[first + trial - 1] <= x), trial, count)
-    return count
-
-
 class Grants:
-    """Attributes:
-    estimate_bytes: What the scheduler believes that the robot still has to send.
+    """The scheduler's view of each robot's buffer.
+
+    Attributes:
+        estimate_bytes: What the scheduler believes that the robot still has to send.
     """
 
     def __init__(self, link: Link, plan: Plan) -> None:
@@ -41,8 +37,9 @@ class Grants:
     def demand_bytes(self, now_us: Value, backlog_bytes: Value) -> Value:
         """Begin a slot: take in what has reached the scheduler, and let the robot ask."""
         self.estimate_bytes.set(self.reports[0], self.reports[0] != NO_REPORT)
-        for report, later in zip(self.reports, [*self.reports[1:], NO_REPORT], strict=True):
+        for report, later in pairwise(self.reports):
             report.set(later)
+        self.reports[-1].set(NO_REPORT)
         granted = (self.requested != 0) & reached(now_us, self.grant_us)
         self.estimate_bytes.set(maximum(self.estimate_bytes, self.mac.request_grant_bytes), granted)
         self.requested.set(0, granted)
@@ -68,6 +65,12 @@ class Grants:
         for report in self.reports:
             report.set(maximum(report - payload_bytes, 0), report > 0)
 
+    def forget(self, backlog_bytes: Value) -> None:
+        """Bytes have expired. Stop granting for them: in an outage no report would come to say so."""
+        for belief in (self.estimate_bytes, *self.reports):
+            belief.set(minimum(belief, backlog_bytes))
+        self.requested.set(0, backlog_bytes == 0)
+
     def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
         """A block that was `heard` carried a buffer report."""
         lag = self.k.table("report_lags", self.plan.report_lags, int)[slot.place]
@@ -76,6 +79,15 @@ class Grants:
             report.set(reported_bytes, heard & (lag == n + 1))
 
     def rounded_up(self, backlog_bytes: Value) -> Value:
+        """To a level. A float's top bits give sixteenths of an octave, with one level each at most."""
         levels = LEVELS[self.mac.buffer_report]
-        table = self.k.table("report_levels", levels, int)
-        return table[count_up_to(self.k, table, 0, len(levels), backlog_bytes - 1)]
+        floors = [2**octave * (1 + part / 16) for octave in range(28) for part in range(16)]
+        places = [bisect_left(levels, floor) for floor in floors]
+        bucket = (to_bits(to_float(backlog_bytes)) >> 19) - (127 << 4)
+        near, far = (
+            self.k.table(
+                f"report_level_{step}", [levels[min(n + step, len(levels) - 1)] for n in places], int
+            )[bucket]
+            for step in (0, 1)
+        )
+        return where(backlog_bytes == 0, 0, where(backlog_bytes <= near, near, far))

@@ -34,7 +34,7 @@ class Harq:
 
     Attributes:
         waiting: The blocks in the ring.
-        due_us: When the first of them may go again.
+        due_us, due_shape: When the first of them may go again, and in what shape of grant.
     """
 
     def __init__(self, link: Link, plan: Plan) -> None:
@@ -50,7 +50,7 @@ class Harq:
             for name in names
         }
         self._first, self.waiting = k.field("harq_first", 0, "half"), k.field("harq_waiting", 0, "half")
-        self.due_us = k.var(self._ring["due_us"][self._first])
+        self.due_us, self.due_shape = k.var(self._oldest("due_us")), k.var(self._oldest("shape"))
         self._blocked, self._blocked_at = k.var(False), k.var(0)
         self._find_first_gap()
         self._decoded_bits, self._unacknowledged = (
@@ -84,14 +84,15 @@ class Harq:
         self._unacknowledged.add(to_int(decoded) - ((bits >> (self.plan.round_trip_slots - 1)) & 1))
         self._decoded_bits.set(bits)
 
-    def first(self, name: str) -> Value:
+    def _oldest(self, name: str) -> Value:
         return self._ring[name][self._first]
 
     def pop(self) -> Block:
-        block = Block(*map(self.first, Block._fields))
+        block = Block(*map(self._oldest, Block._fields))
         self._first.set(self._place(self.k.lift(1, int)))
         self.waiting.add(-1)
-        self.due_us.set(self.first("due_us"))
+        self.due_us.set(self._oldest("due_us"))
+        self.due_shape.set(self._oldest("shape"))
         self._find_first_gap()
         return block
 
@@ -100,6 +101,7 @@ class Harq:
         for name, value in (*block._asdict().items(), ("due_us", due_us)):
             self._ring[name].set(place, value)
         self.due_us.set(due_us, self.waiting == 0)
+        self.due_shape.set(block.shape, self.waiting == 0)
         self.waiting.add(1)
         self._note_gap(block.start, block.payload_bytes > 0)
 

@@ -10,13 +10,13 @@ from net_core._model.nr.plan import Plan
 from net_core._model.nr.timers import reached
 from net_core._model.scheduling import best
 
-STRANDED_BYTES = 11  # 5 to 17 in the simulator
+STRANDED_BYTES = 16  # 5 to 17 in the simulator
 RLC_TIMER_US = 10_000
-REPORT_HEADER_BYTES, ESTIMATE_HEADER_BYTES = 8, 5
+ESTIMATE_HEADER_BYTES = 5  # the scheduler's allowance on top of a report
 
 
 class LenaGrants(Grants):
-    """A report overwrites the estimate, although grants have gone out since. Those bytes are granted twice."""
+    """A report overwrites the estimate, although grants have gone out since: some bytes get two."""
 
     def __init__(self, link: Link, plan: Plan) -> None:
         super().__init__(link, plan)
@@ -33,8 +33,7 @@ class LenaGrants(Grants):
         self.estimate_bytes.set(maximum(self.estimate_bytes - block_bytes, 0))
 
     def rounded_up(self, backlog_bytes: Value) -> Value:
-        rounded_bytes = super().rounded_up(backlog_bytes + REPORT_HEADER_BYTES) + ESTIMATE_HEADER_BYTES
-        return where(backlog_bytes > 0, rounded_bytes, 0)
+        return where(backlog_bytes > 0, super().rounded_up(backlog_bytes) + ESTIMATE_HEADER_BYTES, 0)
 
 
 class LenaMac(Mac):
@@ -54,7 +53,7 @@ class LenaMac(Mac):
         accepted = self.queue.admit(self.link.offer._replace(size_bytes=size_bytes), welcome)
         self.stranded_bytes.set(STRANDED_BYTES, accepted)
 
-    def expire(self, expired: Value) -> None:
+    def expire(self, expired: Value, now_us: Value) -> None:
         # A message that has just expired is exactly as old as the timeout. Only the next step finds it older.
         self.stale_offset.set(self.expired_offset)
         self.expired_offset.set(later(self.expired_offset, self.queue.floor))
@@ -81,7 +80,7 @@ class LenaMac(Mac):
     def schedule(
         self, slot: Slot, first_shape: Value, demand_bytes: Value, retry_groups: Value, urgency: Value
     ) -> Grant:
-        """The oldest retransmission takes the slot alone. Otherwise each award updates the winner's average."""
+        """The oldest retransmission takes the slot alone. Else each award updates the winner's average."""
         k, plan, weight = self.k, self.plan, 1 / self.mac.average_slots
         retries, cell_retries = best(k, urgency, retry_groups > 0), k.any(retry_groups > 0)
         rate = to_float(self.block_table("block_bytes", int, first_shape + 2, self.mcs))
@@ -96,10 +95,10 @@ class LenaMac(Mac):
         groups = where(retries, retry_groups, groups)
         return Grant([groups > group for group in range(plan.groups)], groups)
 
-    def remember(self, granted_bytes: Value, wanted: Value, is_retry: Value) -> None:
+    def remember(self, granted_bytes: Value, wanted: Value) -> None:
         """Idle robots keep their average."""
-        for _ in self.k.when(wanted & ~self.k.any(is_retry)):
-            super().remember(granted_bytes, wanted, is_retry)
+        for _ in self.k.when(wanted):
+            super().remember(granted_bytes, wanted)
 
     # The MCS follows from the previous transmission's width.
 

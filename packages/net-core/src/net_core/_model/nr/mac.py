@@ -10,7 +10,7 @@ from net_core._model.clock import Slot
 from net_core._model.functions import exp2, from_db, log2, to_db
 from net_core._model.link import Link
 from net_core._model.nr.channel import FadingChannel, FlatChannel
-from net_core._model.nr.grants import Grants, count_up_to
+from net_core._model.nr.grants import Grants
 from net_core._model.nr.harq import Block, Harq
 from net_core._model.nr.plan import REFERENCE_PRB, microseconds, plan_for
 from net_core._model.nr.timers import reached
@@ -64,16 +64,18 @@ class Mac:
         self.usage.close()
         received = self.harq.received()
         arrivals = self.queue.settle(link.cur_tag, received, link.log)
-        self.expire(self.queue.floor != received)
+        self.expire(self.queue.floor != received, origin_us.now)
         return arrivals
 
     def admit(self, size_bytes: Value) -> None:
         self.queue.admit(self.link.offer._replace(size_bytes=size_bytes))
 
-    def expire(self, expired: Value) -> None:
+    def expire(self, expired: Value, now_us: Value) -> None:
         for _ in self.k.when(expired):
             self.queue.drop_expired_bytes()
             self.harq.forget(self.queue.floor.now)
+            if self.grants:
+                self.grants.forget(self.backlog_bytes(now_us))
 
     def backlog_bytes(self, now_us: Value) -> Value:
         return self.queue.unsent_bytes + self.harq.resend_bytes(now_us)
@@ -90,7 +92,7 @@ class Mac:
         first_shape = k.table("first_shapes", self.plan.first_shapes, int)[slot.place]
         granted_bytes, decoded = k.var(0), k.var(False)
         for _ in k.when(is_retry | wants):
-            retry_groups = harq.first("shape") % (2 * self.plan.groups + 2) >> 1
+            retry_groups = harq.due_shape % (2 * self.plan.groups + 2) >> 1
             urgency = to_float(now_us - harq.due_us + 1) * RETRY_METRIC
             grant = self.schedule(slot, first_shape, demand_bytes, where(is_retry, retry_groups, 0), urgency)
             for _ in k.when(grant.groups > 0):
@@ -99,7 +101,7 @@ class Mac:
                 granted_bytes.set(self.block_table("block_bytes", int, block.shape, block.mcs), ~is_retry)
                 decoded.set(self.transmit(slot, now_us, grant, shape, block))
         harq.end_slot(decoded.now)
-        self.remember(granted_bytes.now, wants, is_retry)
+        self.remember(granted_bytes.now, wants)
 
     def block_table(self, name: str, dtype: type, shape: Value, mcs: Value) -> Value:
         return self.k.table(name, getattr(self.plan, name), dtype)[shape * len(self.plan.mcs) + mcs]
@@ -144,7 +146,7 @@ class Mac:
             held.append(won)
         return Grant(held, groups)
 
-    def remember(self, granted_bytes: Value, wanted: Value, is_retry: Value) -> None:
+    def remember(self, granted_bytes: Value, wanted: Value) -> None:
         if self.mac.scheduler == "proportional_fair":
             weight = 1 / self.mac.average_slots
             self.history.set(maximum(self.history * (1 - weight) + to_float(granted_bytes) * weight, 1e-3))
@@ -152,9 +154,13 @@ class Mac:
             self.history.set(where(granted_bytes > 0, 1.0, minimum(self.history + 1.0, 8192.0)))
 
     def best_mcs(self, shape: Value, sinr_db: Value) -> Value:
-        """The highest MCS that meets the error target, or else the lowest."""
+        """The highest MCS that meets the error target, or else the lowest, by bisection."""
         count, thresholds = len(self.plan.mcs), self.k.table("threshold_db", self.plan.threshold_db, float)
-        return count_up_to(self.k, thresholds, shape * count + 1, count - 1, sinr_db)
+        mcs = self.k.lift(0, int)
+        for bit in reversed(range((count - 1).bit_length())):
+            trial = minimum(mcs + (1 << bit), count - 1)
+            mcs = where(thresholds[shape * count + trial] <= sinr_db, trial, mcs)
+        return mcs
 
     def adapt(self, grant: Grant, shape: Value) -> Value:
         known_db = self.link.snr_db + self.power_share_db[shape] + self.channel.known_gain_db(*grant)

@@ -1,5 +1,7 @@
 """Times that outlive a step. They count microseconds from the reset and wrap, so only differences matter."""
 
+from itertools import pairwise
+
 from net_core._lanes import Machine, Num, Value, where
 from net_core._model.clock import Cycle
 
@@ -16,9 +18,7 @@ class Periodic:
     ) -> None:
         starts_us = [*cycle.starts_us, cycle.starts_us[0] + cycle.period_us]
         self._period_us = period_us
-        self._always = period_us <= min(
-            later - start for start, later in zip(starts_us, starts_us[1:], strict=False)
-        )
+        self._always = period_us <= min(later - start for start, later in pairwise(starts_us))
         if not self._always:
             self._due_us = k.field(f"{name}_due_us", first_us, buffer)
 
