@@ -93,7 +93,7 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     from net_core._engine import _program
 
     program = _program(level, NRConfig(downlink=True), True)
-    kernel = compile_step(program, robots, choose_tiling(robots), GPUTarget("cuda", 90, 32))
+    kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
     # A fused or approximate float operation would round unlike the CPU's.
     assert not [word for word in ("fma.rn.f32", ".approx", ".ftz", "div.full") if word in kernel.asm["ptx"]]

@@ -229,7 +229,8 @@ for _ in range(200):
     one, shards, halves = jax.block_until_ready((alone(one), mapped(shards), donating(halves)))
 assert (net.counters(one)["offered"] == 2000).all()
 for name in one:
-    assert np.array_equal(one[name], shards[name]) and np.array_equal(np.ravel(one[name]), np.ravel(halves[name]))
+    assert np.array_equal(one[name], shards[name])
+    assert np.array_equal(np.ravel(one[name]), np.ravel(halves[name]))
 """
 
 EXIT = """

@@ -32,7 +32,7 @@ def replay(
     *,
     messages: bool = False,
 ) -> dict[str, np.ndarray]:
-    """Each output as [T, E, ...]: the same bits that the recorded run saw, whatever its backend and device."""
+    """Each output as [T, E, ...]: the bits that the recorded run saw, whatever its backend and device."""
     state, inputs = (
         {name: torch.tensor(np.asarray(array), device=device) for name, array in group.items()}
         for group in (recording.state, recording.inputs)
