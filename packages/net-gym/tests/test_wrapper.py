@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 import warnings
@@ -263,3 +264,13 @@ def test_the_control_period_is_the_environments_unless_given():
 def test_importing_loads_no_optional_package():
     code = "import sys, net_gym; assert not {'jax', 'gym', 'shimmy', 'pettingzoo'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_deep_copy_continues_alike_and_apart():
+    env = NetworkWrapper(gymnasium.make("Pendulum-v1"), "L0", JITTERY)
+    env.reset(seed=0)
+    actions = np.linspace(-1, 1, 20, dtype=np.float32)[:, None]
+    for action in actions:
+        env.step(action)
+    twin = copy.deepcopy(env)
+    assert data_equivalence([env.step(x) for x in actions], [twin.step(x) for x in actions], exact=True)

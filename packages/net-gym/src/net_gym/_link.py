@@ -73,9 +73,9 @@ class Link:
         angles = np.linspace(0, 2 * np.pi, robots, endpoint=False)
         ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
         centre_m = [np.mean(axis) for axis in config.radio.gnb_position_m]
-        self._poses = np.tile((ring_m + centre_m).astype(np.float32), (envs, 1, 1))
-        self._inputs = {"poses": torch.from_numpy(self._poses)}
-        own_bytes = {}
+        poses = np.tile((ring_m + centre_m).astype(np.float32), (envs, 1, 1))
+        self._inputs = {"poses": torch.from_numpy(poses)}
+        self._own_bytes = {}
         sides = ("uplink", "", "obs_bytes", obs_bytes), ("downlink", "dl_", "action_bytes", action_bytes)
         for side, (route, prefix, name, size) in enumerate(sides):
             if size is None:
@@ -84,18 +84,28 @@ class Link:
             row = np.array([check_count(name, size, 1), *[others] * (robots - 1)])
             self.net.engine.check_values(f"{prefix}send_bytes", row)
             sizes = np.tile(row.astype(np.int32), (envs, 1))
-            self._inputs[f"{prefix}send_bytes"], own_bytes[route] = torch.from_numpy(sizes), sizes[:, :1]
+            self._inputs[f"{prefix}send_bytes"] = torch.from_numpy(sizes)
+            self._own_bytes[route] = sizes[:, :1]
         self.net.engine.checked(self._inputs)
         self._outputs = self.net.blank_outputs()
-        self._output_views = {name: tensor.numpy() for name, tensor in self._outputs.items()}
 
         uplink = self._obs_codec.blank | ({_ACTION_AGE: np.zeros((), np.float32)} if observe_ages else {})
         examples = {"uplink": uplink, "downlink": self._default or self._action_codec.blank}
         self._courier = Courier(np, config, (envs, 1), examples)
         self._state, self.started = self._courier.init(), np.zeros(envs, bool)
         self._outgoing = {route: self._courier.read(self._state, route).payload for route in examples}
-        self._posts, _ = self._courier.post(self._state, self._outgoing, own_bytes)
+        self._make_views()
         self._read()
+
+    def _make_views(self) -> None:
+        self._poses = self._inputs["poses"].numpy()
+        self._output_views = {name: tensor.numpy() for name, tensor in self._outputs.items()}
+        self._posts, _ = self._courier.post(self._state, self._outgoing, self._own_bytes)
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """In a deep copy, the views have become arrays of their own."""
+        vars(self).update(saved)
+        self._make_views()
 
     def reset(self, chosen: np.ndarray, seeds: Seeds) -> None:
         """Start an episode in the `chosen` environments [E]. One with a seed draws as it would alone."""
