@@ -67,12 +67,13 @@ def _draw_arena(ax: Axes, task: Task, episodes: Episodes) -> None:
     paths_m = episodes.position_m.swapaxes(0, 1)  # [R, T, 2]
     ax.add_patch(Rectangle((0, 0), task.arena_m, task.arena_m, color="#f4f5f7"))
     handles: list[Artist] = [Line2D([], [], color=GREY, marker="o", mfc="white", mec=INK, label="robot")]
-    ax.scatter(*paths_m[:, -1].T, s=40, c="white", edgecolors=INK, zorder=3)
+    x_m, y_m = paths_m.transpose(2, 0, 1)
+    ax.scatter(x_m[:, -1], y_m[:, -1], s=40, c="white", edgecolors=INK, zorder=3)
     if episodes.aoi_s is None:
         ax.plot(*paths_m.T, color=GREY)
     else:
         aoi_s = episodes.aoi_s[:, 0].T
-        trails = ax.scatter(*paths_m.transpose(2, 0, 1), s=7, c=aoi_s, norm=LogNorm(0.1, 10), lw=0, zorder=2)
+        trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=LogNorm(0.1, 10), lw=0, zorder=2)
         bar = ax.figure.colorbar(trails, shrink=0.6, pad=0.01, format="%g", extend="max")
         bar.set_label("age of information along the path (s)")
     handles += _draw_hazards(ax, episodes.task_states)

@@ -12,10 +12,11 @@ from mujoco_playground import MjxEnv, State
 from mujoco_playground._src import mjx_env
 
 from fleet_envs._names import check_name
+from fleet_envs._network_config import network_config
 from fleet_envs._tasks import make_task
-from fleet_envs._tasks.protocol import Command, Task
+from fleet_envs._tasks.protocol import Command
 from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
-from net_core import LEVELS, NRConfig, RadioConfig
+from net_core import NRConfig
 from net_mjx import Network
 
 IMPLS = ("jax", "warp")
@@ -74,7 +75,7 @@ class MJXFleetEnv(MjxEnv):
         self.level = level
         self.network: Network | None = None
         if level != "off":
-            config = _network_config(self.task, level, config)
+            config = network_config(self.task, level, config)
             self.network = Network(level, num_robots, config, backend=backend, messages=record)
         elif config is not None:
             raise ValueError("config was given, but level 'off' builds no network; expected None")
@@ -130,7 +131,7 @@ class MJXFleetEnv(MjxEnv):
         data = mjx_env.step(self._mjx_model, state.data, command.velocity_mps.ravel(), self.n_substeps)
         end_m = data.qpos.reshape(-1, 2)
 
-        if self.network is None:
+        if self.network is None or state.network is None:
             feats, tag_delivered = jnp.zeros((task.num_robots, 4)), jnp.any(command.tag >= 0)
         else:
             inputs = self._network_inputs(end_m, command, fresh)
@@ -203,21 +204,3 @@ class MJXFleetEnv(MjxEnv):
     @property
     def mjx_model(self) -> mjx.Model:
         return self._mjx_model
-
-
-def _network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
-    """The task's own settings, or the user's if they fit the task."""
-    check_name("level", level, LEVELS)
-    if config is None:
-        radio = RadioConfig(gnb_position_m=task.gnb_position_m)
-        own = NRConfig(msg_sizes=task.msg_sizes, control_step_ms=task.control_step_ms, radio=radio)
-        return own.for_level(level)
-    if config.control_step_ms != task.control_step_ms:
-        raise ValueError(
-            f"config.control_step_ms is {config.control_step_ms}; {task.id} needs {task.control_step_ms}"
-        )
-    if len(config.msg_sizes) != len(task.msg_sizes):
-        raise ValueError(
-            f"config.msg_sizes is {config.msg_sizes}; {task.id} needs {len(task.msg_sizes)} sizes"
-        )
-    return config

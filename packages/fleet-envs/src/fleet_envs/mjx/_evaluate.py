@@ -48,8 +48,10 @@ class Evaluator:
             on_step()
 
         counters = None
-        if network is not None:
-            counters = {fate: int(np.asarray(n).sum()) for fate, n in network.counters(state.network).items()}
+        if network is not None and state.network is not None:
+            counts = network.counters(state.network)
+            fates = "offered", "delivered", "refused", "expired", "lost", "queued"
+            counters = {fate: int(np.asarray(counts[fate]).sum()) for fate in fates}
         return Episodes(
             returns=returns,
             position_m=np.stack(positions_m),
