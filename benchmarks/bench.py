@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "mjx")
+SUITES = ("module", "gym", "mjx")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -30,6 +30,10 @@ def main() -> None:
         from module_cases import run_module_cases
 
         run_module_cases(report, args.device, args.levels)
+    if "gym" in args.suites:
+        from gym_cases import run_gym_cases
+
+        run_gym_cases(report, args.device)
     if "mjx" in args.suites:
         import jax
 

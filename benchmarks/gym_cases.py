@@ -1,8 +1,5 @@
 """What NetworkWrapper adds to a step on the CPU, and how fast the Hazard-v0 vector environment steps."""
 
-import argparse
-from pathlib import Path
-
 from measure import Report, Run, interleave, stepper
 
 # isort: split
@@ -69,19 +66,3 @@ def run_gym_cases(report: Report, device: str) -> None:
     if device == "cpu":
         run_wrapper_cases(report)
     run_vector_cases(report, device)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu"
-    )
-    parser.add_argument(
-        "--out", type=Path, default=Path("runs/bench.jsonl"), help="JSON lines are appended here"
-    )
-    args = parser.parse_args()
-    run_gym_cases(Report(args.out, args.device), args.device)
-
-
-if __name__ == "__main__":
-    main()

@@ -26,7 +26,7 @@ _PACKAGES = {"torch", "triton", "numba", "jax", "mujoco", "brax", "gymnasium", "
 
 
 def stepper(step: Callable[[int], object], device: str) -> Run:
-    """Calls `step(t)` for t = 0, 1, ..., holding each result through the next step as a training loop would."""
+    """Calls `step(t)` for t = 0, 1, ..., holding each result through the next step, as training does."""
     now, held = 0, None
 
     def run(steps: int) -> object:

@@ -53,7 +53,7 @@ def rollouts(env: Any, envs: int, scan_steps: int, compiler: Executor) -> Run:
 
 
 def run_mjx_cases(report: Report, device: str, levels: list[str], envs: list[int], robots: list[int]) -> None:
-    scan_steps = 50 if device == "cuda" else 2
+    scan_steps = 100 if device == "cuda" else 2
     for size in product(envs, robots):
         contenders = [(ours, level) for level in ("off", *levels)]
         contenders += [(peer, level) for level in PEER_LEVELS if level in ("off", *levels)]
@@ -61,7 +61,7 @@ def run_mjx_cases(report: Report, device: str, levels: list[str], envs: list[int
         built = {f"{side.__name__} {level}": side(level, *size, device) for side, level in contenders}
         with ThreadPoolExecutor() as compiler:
             runs = {name: rollouts(env, size[0], scan_steps, compiler) for name, env in built.items()}
-        times_ms = {name: ms / scan_steps for name, ms in interleave(runs, warm_up_s=0.2).items()}
+        times_ms = {name: ms / scan_steps for name, ms in interleave(runs, rounds=3, warm_up_s=0.2).items()}
         for level in ("off", *levels):
             row: dict[str, Any] = {"work": f"MJX {level}", "envs": size[0], "robots": size[1]}
             for side, prefix in (("ours", ""), ("peer", "peer_")):

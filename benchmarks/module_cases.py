@@ -46,7 +46,7 @@ def ours(work: str, inputs: Traffic, device: str) -> Run:
 
 
 def peer(work: str, inputs: Traffic, device: str, backend: str) -> Run:
-    """Its defaults are our carrier too: 20 MHz, 13 groups, 16 HARQ processes. Only its engine has a downlink."""
+    """Its defaults are ours too: 20 MHz, 13 groups, 16 HARQ processes. Only its engine has a downlink."""
     shape = inputs[0][1].shape
     if work.endswith("+downlink"):
         engine = isaac_net.make_engine("L2", *shape, device, isaac_net.NRConfig(dl=True), backend, seed=0)

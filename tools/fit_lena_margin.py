@@ -8,9 +8,10 @@ from itertools import product
 
 from replay import LenaRun, replay_lena, summarise
 
-from net_core import presets
+from net_core import NRConfig, presets
+from net_core._model.nr.plan import plan_for
 
-GRID_DB = ((2.5, 3.0, 3.5), (2.0, 2.4, 2.8), (0.0, 0.5, 1.0, 1.5))
+GRID_DB = ((2.5, 2.75, 3.0, 3.25, 3.5), (2.6, 2.8, 3.0, 3.2), (0.25, 0.5, 0.75))
 PLACEMENTS = (1, 2, 3)
 
 
@@ -19,12 +20,19 @@ def cost(runs: list[LenaRun]) -> float:
     return errors["|p50 error|"] + errors["|p95 error|"] + errors["mean |drop|"]
 
 
+def keeps_the_trace(config: NRConfig) -> bool:
+    """Whether the lone UE that was traced in 5G-LENA takes MCS 19 here too, also after a narrow grant."""
+    plan = plan_for(config, True)
+    return all(plan.threshold_db[2 * groups].searchsorted(14.24, "right") == 20 for groups in (1, 5))
+
+
 def main() -> None:
     preset, trials = presets.lena(), {}
     for margin_db in product(*GRID_DB):
-        phy = replace(preset.phy, curves=presets._with_margin(*margin_db))
-        trials[margin_db] = replay_lena(replace(preset, phy=phy))
-        print(margin_db, {name: round(x, 1) for name, x in summarise(trials[margin_db]).items()}, flush=True)
+        config = replace(preset, phy=replace(preset.phy, curves=presets._with_margin(*margin_db)))
+        if keeps_the_trace(config):
+            runs = trials[margin_db] = replay_lena(config)
+            print(margin_db, {name: round(x, 1) for name, x in summarise(runs).items()}, flush=True)
     print("fitted on all runs:", min(trials, key=lambda margin_db: cost(trials[margin_db])))
     held_out = []
     for placement in PLACEMENTS:

@@ -1,15 +1,16 @@
-"""Replays the reference data in tools/data on the engine: 5G-LENA's runs, real stacks and the legacy levels."""
+"""Replays the reference data in tools/data: 5G-LENA's runs, real stacks and the legacy levels."""
 
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from net_core import NetModule, NRConfig
+from net_core import NetModule, NRConfig, presets
 
 DATA = Path(__file__).parent / "data"
 REGIMES = ("light", "moderate", "saturated")
@@ -100,3 +101,76 @@ def summarise(runs: list[LenaRun]) -> dict[str, float]:
         "PRB error": np.median(relative_errors(runs, "prb_use")),
     }
     return {name: 100 * float(error) for name, error in errors.items()}
+
+
+class StackRun(NamedTuple):
+    """A measured single-UE median beside a preset's. The measurement may be a range."""
+
+    preset: str
+    direction: str
+    size_bytes: int
+    rate_hz: float
+    ours_ms: float
+    measured_ms: tuple[float, float]
+
+    @property
+    def error(self) -> float:
+        """Relative to the measurement, or to the middle of its range."""
+        return self.ours_ms / (sum(self.measured_ms) / 2) - 1
+
+
+def replay_real_stacks() -> list[StackRun]:
+    """One robot at rest with a strong signal. Its period is 0.3% long, to sweep the frame's phases."""
+    sources = {"oai": "DDDSU; stock", "srsran": "all patterns", "factory": "3.7 GHz"}
+    runs = []
+    for row in read_rows("real_stack.csv"):
+        name = next((name for name, words in sources.items() if words in row["config"]), None)
+        if name and row["n_ue"] in ("", "1"):
+            size_bytes, rate_hz = int(row["bytes"]), float(row["rate_hz"])
+            steps_hz = max(rate_hz, 100)
+            config = getattr(presets, name)(control_step_ms=1003 / steps_hz)
+            net, prefix = (
+                NetModule("L2", 8, 1, "cpu", config, messages=True),
+                "dl_" * (row["direction"] == "DL"),
+            )
+            sizes = torch.zeros(2000, 8, 1, dtype=torch.int32)
+            sizes[:: round(steps_hz / rate_hz)] = size_bytes
+            ours_ms = np.median(np.concatenate(delays_ms(net, sizes, torch.full((8, 1), 40.0), prefix)))
+            ends = [float(end) for end in row["p50_ms"].split("-")]
+            runs.append(
+                StackRun(name, row["direction"], size_bytes, rate_hz, float(ours_ms), (ends[0], ends[-1]))
+            )
+    return runs
+
+
+class LegacyRun(NamedTuple):
+    """A row of legacy_stats.csv beside ours."""
+
+    row: dict[str, str]
+    delivered_share: float
+    delay_mean_ms: float
+
+
+def replay_legacy(level: str, robots: int) -> list[LegacyRun]:
+    """The table's method: 260 steps of traffic, of which the messages of steps 40 to 239 count."""
+    envs = 512 // robots
+    rows = [
+        row for row in read_rows("legacy_stats.csv") if (row["level"], int(row["robots"])) == (level, robots)
+    ]
+    snr_db, size_bytes, send_prob = (
+        torch.tensor([float(row[name]) for row in rows]).repeat_interleave(envs)[:, None].expand(-1, robots)
+        for name in ("snr_db", "msg_bytes", "send_prob")
+    )
+    net, generator = (
+        NetModule(level, len(snr_db), robots, "cpu", messages=True),
+        torch.Generator().manual_seed(0),
+    )
+    totals = np.zeros((3, len(rows)))
+    for step in range(260):
+        sends = torch.rand(snr_db.shape, generator=generator) < send_prob
+        out = net.step(None, snr_db=snr_db, send_bytes=(sends * size_bytes).int())
+        counted = (out["msg_cap"] >= 40) & (out["msg_cap"] < 240) & (out["msg_delay_s"] >= 0)
+        parts = sends * (40 <= step < 240), counted, out["msg_delay_s"].where(counted, 0)
+        totals += [part.reshape(len(rows), -1).sum(1).numpy() for part in parts]
+    offered, delivered, delay_s = totals
+    return list(map(LegacyRun, rows, delivered / offered, 1000 * delay_s / np.maximum(delivered, 1)))
