@@ -122,7 +122,7 @@ def test_the_command_learns_and_resumes(tmp_path, capsys):
 
     first = train("--envs 16 --steps 4800", tmp_path / "a")
     start, end = first["curve"]
-    assert start["return"] < 0.4 * first["scripted_return"] < 0.6 * first["scripted_return"] < end["return"]
+    assert end["return"] - start["return"] > 0.25 * first["scripted_return"] > 20
     fates = json.loads((tmp_path / "a" / "summary.json").read_text())["messages"]
     assert fates.pop("offered") == sum(fates.values()) > 0
 

@@ -11,6 +11,7 @@ from fleet_envs._episodes import Episodes
 from fleet_envs.isaac._env import IsaacFleetEnv
 
 EVALUATION, TRAINING = range(2)
+FATES = ("offered", "delivered", "refused", "expired", "lost", "queued")
 
 
 def derived_seed(*words: int) -> int:
@@ -51,7 +52,8 @@ def evaluate(
             on_step()
         returns.append(total[used])
         aoi_s.append(torch.stack(ages_s))
-        counters.update({fate: int(n[used].sum()) for fate, n in env.net.module.counters().items()})
+        counts = env.net.module.counters()
+        counters.update({fate: int(counts[fate][used].sum()) for fate in FATES if fate in counts})
     env.net.load_state_dict(network)
 
     networked = env.cfg.network.level != "off"
