@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from mujoco_playground import wrapper
 
 from fleet_envs.mjx import MJXFleetEnv, wrap_for_training
-from net_core import NRConfig
+from net_core import Engine, NRConfig
 from net_mjx import Recording, replay
 
 E, R, STEPS, LENGTH = 24, 6, 70, 25
@@ -207,3 +207,14 @@ def test_settings_that_do_not_fit_are_refused():
         MJXFleetEnv(config=NRConfig(msg_sizes=(10, 20), control_step_ms=20.0))
     with pytest.raises(ValueError, match="needs 2 sizes"):
         MJXFleetEnv(config=NRConfig(msg_sizes=(10,)))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+def test_a_rollout_on_a_gpu_runs_no_python_per_step(monkeypatch):
+    env, calls, launch = wrap_for_training(MJXFleetEnv(num_robots=R)), [], Engine.launch
+    monkeypatch.setattr(Engine, "launch", lambda *args: calls.append(launch(*args)))
+    state = jax.jit(env.reset)(jax.random.split(jax.random.key(0), E))
+    state, _ = jax.lax.scan(lambda state, action: (env.step(state, action), None), state, FLOOD)
+    assert (env.network.counters(state.network)["offered"] == STEPS).all()
+    assert len(calls) < 10

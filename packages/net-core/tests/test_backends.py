@@ -7,7 +7,17 @@ import sys
 import pytest
 import torch
 
-from net_core import LEVELS, NetModule, NRConfig, RadioConfig
+from net_core import (
+    LEVELS,
+    CarrierConfig,
+    MacConfig,
+    NetModule,
+    NRConfig,
+    PhyConfig,
+    RadioConfig,
+    StackConfig,
+    presets,
+)
 
 GPU_BACKENDS = ["triton", "graph", "reference"] * torch.cuda.is_available()
 RADIO = RadioConfig(tx_power_dbm=(15, 23), shadowing_db=(2, 8), gnb_position_m=((0, 50), 10, 6))
@@ -57,9 +67,42 @@ def test_backends_agree_through_random_resets(compare, level, robots):
     compare(level, CONFIGS[robots].for_level(level), robots, steps=20 if robots == 1024 else 300)
 
 
-@pytest.mark.parametrize("level", ["L1", "L2-legacy"])
+@pytest.mark.parametrize("level", ["L1", "L2-legacy", "L2"])
 def test_backends_agree_at_the_default_config(compare, level):
-    compare(level, NRConfig(), 16, steps=25)
+    compare(level, NRConfig(), 16, steps=4 if level == "L2" else 25)
+
+
+L2_OPTIONS = {
+    "lena": presets.lena(control_step_ms=10, queue_depth=4, **SMALL | {"timeout_ms": 40}),
+    "round robin": NRConfig(
+        control_step_ms=3,
+        queue_depth=3,
+        carrier=CarrierConfig(
+            numerology=0, bandwidth_mhz=5, rbg_prb=7, tdd_pattern="DSU", special_symbols=(6, 2, 6)
+        ),
+        phy=PhyConfig(mcs_table=2, target_bler=0.4, report_delay_ms=0),
+        mac=MacConfig(
+            scheduler="round_robin", configured_grant_period_ms=8, max_transmissions=2, harq_processes=2
+        ),
+        stack=StackConfig(rlc_retry_ms=5),
+        **SMALL,
+    ),
+    "max C/I": NRConfig(
+        control_step_ms=1,
+        queue_depth=3,
+        downlink=True,
+        carrier=CarrierConfig(numerology=2, bandwidth_mhz=100, rbg_prb=50, tdd_pattern="DU"),
+        phy=PhyConfig(outer_loop=False),
+        mac=MacConfig(scheduler="max_ci", max_transmissions=1, harq_processes=4, buffer_report="nr-5bit"),
+        stack=StackConfig(rlc="unacknowledged"),
+        **SMALL,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", L2_OPTIONS)
+def test_backends_agree_on_the_options_of_l2(compare, name):
+    compare("L2", L2_OPTIONS[name], 7, steps=60)
 
 
 def test_threads_change_nothing(compare):
