@@ -17,6 +17,7 @@ SUITES = {
     "net-mjx": "package.net-mjx:test",
     "latest": "latest:test",
     "net-gym": "package.net-gym:test",
+    "net-isaac": "package.net-isaac:test",
     "net-wire": "package.net-wire:test",
 }
 

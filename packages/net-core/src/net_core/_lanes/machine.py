@@ -110,18 +110,22 @@ class Machine(ABC):
         self.layout, self.ports = layout, ports
         self.mask: Value | bool = True
         self._prefix = ""
+        self._literals: dict[tuple, Value] = {}
         self._open_fields: list[tuple[Array, Var]] = []
 
     def lift(self, x: Num, dtype: type) -> Value:
         """A Python number or a value as a value of this type."""
         if not isinstance(x, Value):
-            return Value(self, dtype, Scope.ALL, self.literal(constant(x, dtype), dtype))
+            key = dtype, type(x), x or repr(x)  # 0.0 == -0.0
+            if key not in self._literals:
+                self._literals[key] = Value(self, dtype, Scope.ALL, self.literal(constant(x, dtype), dtype))
+            return self._literals[key]
         if x.dtype is not dtype:
             raise TypeError(f"expected {dtype.__name__} lanes, got {x.dtype.__name__}")
         return x.now
 
     def apply(self, name: str, dtype: type, *operands: Value) -> Value:
-        scope = max(operand.scope for operand in operands)
+        scope = max([operand.scope for operand in operands])
         return Value(self, dtype, scope, self.compute(name, dtype, scope, [x.raw for x in operands]))
 
     def var(self, first: Num, scope: Scope = Scope.ROBOT) -> Var:

@@ -26,8 +26,12 @@ def _binary(name: str, result: type | None = None, swap: bool = False) -> Callab
     def method(self: Value, other: Num) -> Value:
         if name in ("and", "or") and other is (name == "and"):
             return self.now
-        operands = (self, self.machine.lift(other, self.dtype))
-        return self.machine.apply(name, result or self.dtype, *(operands[::-1] if swap else operands))
+        # `Machine.apply`, written out: this is the reference backend's inner loop.
+        machine, dtype = self.machine, result or self.dtype
+        other = machine.lift(other, self.dtype)
+        scope = self.scope if self.scope > other.scope else other.scope
+        operands = [other.raw, self.raw] if swap else [self.raw, other.raw]
+        return Value(machine, dtype, scope, machine.compute(name, dtype, scope, operands))
 
     return method
 
