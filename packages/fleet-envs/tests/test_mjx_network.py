@@ -218,3 +218,18 @@ def test_a_rollout_on_a_gpu_runs_no_python_per_step(monkeypatch):
     state, _ = jax.lax.scan(lambda state, action: (env.step(state, action), None), state, FLOOD)
     assert (env.network.counters(state.network)["offered"] == STEPS).all()
     assert len(calls) < 10
+
+
+def test_the_network_runs_beside_warp():
+    pytest.importorskip("warp")
+    env = wrap_for_training(MJXFleetEnv(num_robots=R, impl="warp", record=True), 4)
+
+    def step(state, action):
+        state = env.step(state, action)
+        return state, (state.network_inputs, state.network_outputs)
+
+    first = jax.jit(env.reset)(jax.random.split(jax.random.key(0), E))
+    inputs, outputs = jax.device_get(jax.lax.scan(step, first, ACTIONS[:6])[1])
+    assert outputs["delivered"].any() and inputs["reset"][4].all()
+    recording = Recording("L2-legacy", env.network_config, first.network, inputs)
+    assert_same_bits(outputs, replay(recording, "auto", messages=True))
