@@ -131,6 +131,9 @@ class Machine(ABC):
     def var(self, first: Num, scope: Scope = Scope.ROBOT) -> Var:
         return Var(self, self.lift(first, dtype_of(first)), scope)
 
+    def note(self, event: str, only: Value | bool = True, **values: Num) -> None:  # noqa: B027
+        """Mark an event in the active lanes where `only` holds. Most machines ignore it."""
+
     # Reductions over the active robots of each environment.
 
     def max(self, x: Value) -> Value:

@@ -80,6 +80,7 @@ class Queue:
         start = self.tail.now
         accepted = self._append(offer, start + offer.size_bytes, False, welcome)
         self.tail.add(offer.size_bytes, accepted)
+        self._k.note("admit", offer.made, accepted=accepted, start=start, end=self.tail)
         self._head_end.set(self.tail, accepted & (self.length == self._head + 1))
         if self._config.queue_policy == "keep_newest":
             last_start.set(start, accepted)

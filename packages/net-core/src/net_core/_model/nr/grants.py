@@ -48,6 +48,7 @@ class Grants:
             self.estimate_bytes.set(unasked_bytes, self._configured.tick(now_us))
 
         asks = self.wants_to_ask(backlog_bytes) & (self.requested == 0) & self._occasion.tick(now_us)
+        self.k.note("request", asks, now_us=now_us)
         self.requested.add(to_int(asks))
         self.grant_us.set(now_us + microseconds(self.mac.request_delay_ms), asks)
         return self.estimate_bytes.now

@@ -202,6 +202,7 @@ class Mac:
         decoded = self.decoder_key.uniform(slot.index) * (odds_against + 1.0) < 1.0
 
         block = block._replace(tries=block.tries + 1, sinr=sinr)
+        k.note("block", now_us=now_us, prbs=prbs, decoded=decoded, **block._asdict())
         for _ in k.when(~decoded):
             exhausted = block.tries >= self.mac.max_transmissions
             for _ in k.when(~exhausted):
