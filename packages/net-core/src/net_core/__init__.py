@@ -7,6 +7,10 @@ from net_core._config.parameters import DelayConfig, RadioConfig
 from net_core._config.setting import LEVELS
 from net_core._courier import Courier
 from net_core._engine import Engine, make_engine
+from net_core._files.plain import config_from_dict, config_to_dict
+from net_core._files.playback import Playback
+from net_core._files.recorder import Recorder
+from net_core._files.toml import load_config, save_config
 from net_core._mailbox import Mailboxes
 from net_core._module import NetModule
 from net_core._nr.curves import ErrorCurves
@@ -25,8 +29,14 @@ __all__ = [
     "NRConfig",
     "NetModule",
     "PhyConfig",
+    "Playback",
     "RadioConfig",
+    "Recorder",
     "StackConfig",
+    "config_from_dict",
+    "config_to_dict",
+    "load_config",
     "make_engine",
     "presets",
+    "save_config",
 ]

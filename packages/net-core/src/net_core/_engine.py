@@ -1,5 +1,6 @@
 """The stateless engine: `step(state, inputs) → (state, outputs)`."""
 
+import os
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -12,12 +13,14 @@ from net_core._backends.launch import Kernel, Tensors
 from net_core._checks import check_choice, check_whole
 from net_core._config.config import NRConfig, check_level
 from net_core._config.parameters import level_spans
+from net_core._files import states
+from net_core._files.recorder import Recorder
 from net_core._lanes.memory import Buffer
 from net_core._lanes.trace import Program, trace
 from net_core._model.ports import valid_ranges
 from net_core._model.step import step
 from net_core._state import State
-from net_wire import INPUTS, OUTPUTS, Field, Version, check_protocol, select
+from net_wire import INPUTS, OUTPUTS, Field, Version, check_protocol, read_checkpoint, select
 
 PROTOCOL = Version(1, 0)
 MAX_ROBOTS = 1024
@@ -82,6 +85,7 @@ class Engine:
         self.outputs = select(OUTPUTS, downlink=config.downlink, messages=messages)
         self._program = _program(level, config, bool(messages))
         self._kernel: Kernel | None = None
+        self._recorder: Recorder | None = None
         self._ranges = valid_ranges(config)
         self._input_specs = {name: self._spec(field) for name, field in self.inputs.items()}
         self._templates = {}  # of one element each; `empty_like` is the quickest way to allocate
@@ -149,7 +153,41 @@ class Engine:
         engine's device, and shaped as `first_state`, `inputs` and `outputs` say.
         """
         self.compile()
-        self._kernel(state, inputs, outputs)  # type: ignore[misc]
+        if self._recorder is None:
+            self._kernel(state, inputs, outputs)  # type: ignore[misc]
+        else:
+            self._recorder._launch(self._kernel, state, inputs, outputs)  # type: ignore[arg-type]
+
+    def record(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        outputs: bool = True,
+        overwrite: bool = False,
+        num_envs: int | None = None,
+    ) -> Recorder:
+        """As `NetModule.record`, for each launch with `num_envs` environments. None takes the engine's."""
+        if self.recording:
+            raise RuntimeError("this network is already being recorded: close that recording first")
+        num_envs = self.num_envs if num_envs is None else self.check_batch(num_envs)
+        self._recorder = Recorder(self, path, num_envs, outputs, overwrite)
+        return self._recorder
+
+    @property
+    def recording(self) -> bool:
+        """Whether launches are being recorded. They then run Python, so no CUDA graph may stand in for them."""
+        return self._recorder is not None and not self._recorder.closed
+
+    def save(self, path: str | os.PathLike[str], state: Tensors) -> None:
+        """Write a state with any leading axes to a checkpoint, atomically."""
+        states.save(self, path, state)
+
+    def load(self, path: str | os.PathLike[str]) -> State:
+        """The state in a checkpoint of this level, fleet size and config, with the leading axes that it had."""
+        checkpoint = read_checkpoint(path)
+        with states.naming(path):
+            state = states.restore(self, checkpoint)
+        return {name: x.reshape((*checkpoint.batch, *x.shape[1:])) for name, x in state.items()}
 
     def counters(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Each robot's counts in this episode, from a state of torch, NumPy or JAX arrays. Empty at "off"."""

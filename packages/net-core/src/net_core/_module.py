@@ -1,8 +1,9 @@
 """NetModule: an engine with its state, for torch programs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import torch
 
@@ -12,8 +13,12 @@ from net_core._checks import check_choice
 from net_core._config.config import NRConfig
 from net_core._config.parameters import GNB_AXES, DelayConfig, RadioConfig, spans
 from net_core._engine import make_engine
+from net_core._files import states
+from net_core._files.plain import stored_config
+from net_core._files.recorder import Recorder
 from net_core._model.clock import start_episode
 from net_core._model.parameters import Parameters
+from net_wire import Checkpoint, read_checkpoint
 
 EnvIds: TypeAlias = torch.Tensor | Sequence[int] | slice | None
 Tensor: TypeAlias = torch.Tensor | None
@@ -208,6 +213,57 @@ class NetModule:
             self.engine._check_tensor(f"the saved {name}", tensor, [tuple(home.shape)], home.dtype)
         for name, tensor in moved.items():
             self._field(name).copy_(tensor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint: the state by field name, with the level, sizes and config. This is atomic."""
+        self.engine.save(path, self.state)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Continue from a checkpoint of the same level, sizes and config, from any backend and device."""
+        checkpoint = read_checkpoint(path)
+        with states.naming(path):
+            self._restore(checkpoint)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: str | os.PathLike[str],
+        device: torch.device | str | None = None,
+        backend: str = "auto",
+        *,
+        check: bool = True,
+    ) -> Self:
+        """A new module that continues from a checkpoint, with the level, sizes and config that it holds."""
+        checkpoint = read_checkpoint(path)
+        header = checkpoint.header
+        shape = header.level, header.num_envs, header.num_robots
+        with states.naming(path):
+            config = stored_config(header.config, header.level)
+            engine = make_engine(*shape, "cpu", config, messages=header.messages)
+            states.check_fields(
+                engine, checkpoint.state, whole=True
+            )  # before allocating what the header asks
+        net = cls(*shape, device, config, backend, messages=header.messages, check=check)
+        net._restore(checkpoint)
+        return net
+
+    def record(
+        self, path: str | os.PathLike[str], *, outputs: bool = True, overwrite: bool = False
+    ) -> Recorder:
+        """Stream each step from now on to a file, until the result is closed. On a GPU, steps then sync.
+
+        Args:
+            path: The recording, for `Playback` and `net-core replay`.
+            outputs: Whether to store the outputs too, so that a replay can be compared with them.
+            overwrite: Whether to replace a file that exists.
+        """
+        return self.engine.record(path, outputs=outputs, overwrite=overwrite)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.header.num_envs != self.num_envs:
+            raise ValueError(f"the saved num_envs is {checkpoint.header.num_envs}, expected {self.num_envs}")
+        for name, tensor in states.restore(self.engine, checkpoint).items():
+            self.state[name].copy_(tensor)
 
     def _identity(self) -> dict[str, torch.Tensor]:
         return {

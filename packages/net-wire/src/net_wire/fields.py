@@ -1,5 +1,7 @@
 """The one table of a step's input and output fields."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,0 +1,5 @@
+import sys
+
+from net_core._cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Configs, checkpoints and recordings: between an engine and the formats of `net_wire`."""
