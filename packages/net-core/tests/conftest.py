@@ -1,9 +1,12 @@
 import pytest
 import torch
 
-from net_core import LEVELS
+from net_core import LEVELS, NetModule
 
 torch.set_num_threads(2)
+
+GPU_BACKENDS = ["triton", "graph", "reference"] * torch.cuda.is_available()
+LONE_STEPS = 3  # that the reference takes one by one, skipping the branches that a small batch leaves idle
 
 
 class Traffic:
@@ -48,6 +51,74 @@ def assert_same_bits():
             assert same, f"{name} differs {note}:\n{tensor}\n{expected[name]}"
 
     return check
+
+
+def awkward(inputs, t, source):
+    """Now and then: poses in 2-D with two faulty robots, or a link budget in their place."""
+    envs, robots = source.shape
+    if t % 7 == 3:
+        inputs["poses"] = inputs["poses"][..., :2].clone()
+        inputs["poses"][t % envs, t % robots, 0] = torch.nan
+        inputs["send"][0, 0] = 2**32 + 1
+    if t % 11 == 5:
+        del inputs["poses"], inputs["tag"]
+        inputs["snr_db"] = source.uniform(envs, robots) * 40
+    return inputs
+
+
+def joined(batches):
+    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+
+
+@pytest.fixture
+def compare(assert_same_bits):
+    """`compare(level, config, robots, steps)` holds every backend's outputs and state to the reference's.
+
+    The first backend runs through the steps. The reference takes each of them from the state before it, and
+    must reach the state after it: by induction, a run of its own would be the same. Its cost lies in the
+    number of torch calls, so it takes all steps whose inputs have one form at once, as one large batch.
+
+    `source` is a `Traffic` of your own, and `others` are (device, backend) pairs. Returns each step's outputs.
+    """
+
+    def run(level, config, robots, steps, envs=5, others=None, source=None):
+        def build(device, backend, envs=envs):
+            return NetModule(level, envs, robots, device, config, backend, seed=3, messages=True, check=False)
+
+        def on_cpu(tensors):
+            return {name: x.to("cpu", copy=True) for name, x in tensors.items()}
+
+        def step(net, inputs):
+            return net.step(**{"poses": None} | {name: x.to(net.device) for name, x in inputs.items()})
+
+        others = others or [("cpu", "numba"), *[("cuda", backend) for backend in GPU_BACKENDS]]
+        first, *rest = (build(*other) for other in others)
+        source = source or Traffic(envs, robots, config.downlink)
+        inputs, outputs, states, batches = [], [], [build("cpu", "reference").state], {}
+        for t in range(steps):
+            inputs.append(on_cpu(awkward(source(), t, source)))
+            outputs.append(on_cpu(step(first, inputs[t])))
+            states.append(on_cpu(first.state))
+            form = tuple((name, x.shape) for name, x in inputs[t].items())
+            batches.setdefault(t if t < LONE_STEPS else form, []).append(t)
+            # Uncaptured, the reference is slow on a GPU. The graph backend replays its very kernels.
+            for net in (net for net in rest if t < 3 or net.backend != "reference"):
+                assert_same_bits(step(net, inputs[t]), outputs[t], f"on {net.backend} in step {t}")
+                assert_same_bits(net.state, states[t + 1], f"on {net.backend} in step {t}")
+
+        expected = {}
+        for times in batches.values():
+            reference = build("cpu", "reference", envs * len(times)).engine
+            results = reference.step(*(joined([x[t] for t in times]) for x in (states, inputs)), check=False)
+            for n, t in enumerate(times):
+                expected[t] = [{name: x[n * envs :][:envs] for name, x in part.items()} for part in results]
+        for t in range(steps):
+            assert_same_bits(outputs[t], expected[t][1], f"on {first.backend} in step {t}")
+            assert_same_bits(states[t + 1], expected[t][0], f"on {first.backend} in step {t}")
+        assert any(out["delivered"].any() for out in outputs) == (level not in ("off", "NOCOMM"))
+        return outputs
+
+    return run
 
 
 @pytest.fixture(params=LEVELS[1:])

@@ -19,7 +19,6 @@ from net_core import (
     presets,
 )
 
-GPU_BACKENDS = ["triton", "graph", "reference"] * torch.cuda.is_available()
 RADIO = RadioConfig(tx_power_dbm=(15, 23), shadowing_db=(2, 8), gnb_position_m=((0, 50), 10, 6))
 SMALL = {"msg_sizes": (300, 5000), "timeout_ms": 120, "radio": RADIO}
 CONFIGS = {  # by fleet size, so that each level meets each option
@@ -30,35 +29,6 @@ CONFIGS = {  # by fleet size, so that each level meets each option
     100: NRConfig(control_step_ms=5, queue_policy="keep_newest", queue_depth=4, **SMALL),
     1024: NRConfig(control_step_ms=10, queue_depth=4, **SMALL | {"timeout_ms": 60}),
 }
-
-
-@pytest.fixture
-def compare(traffic, assert_same_bits):
-    def run(level, config, robots, steps, envs=5, others=None):
-        def build(device, backend):
-            return NetModule(level, envs, robots, device, config, backend, seed=3, messages=True, check=False)
-
-        others = others or [("cpu", "numba"), *[("cuda", backend) for backend in GPU_BACKENDS]]
-        reference, nets = build("cpu", "reference"), [build(*other) for other in others]
-        source, delivered = traffic(envs, robots, config.downlink), 0
-        for t in range(steps):
-            inputs = source()
-            if t % 7 == 3:
-                inputs["poses"] = inputs["poses"][..., :2].clone()
-                inputs["poses"][t % envs, t % robots, 0] = torch.nan
-                inputs["send"][0, 0] = 2**32 + 1
-            if t % 11 == 5:
-                inputs |= {"poses": None, "snr_db": source.uniform(envs, robots) * 40, "tag": None}
-            expected = reference.step(**inputs)
-            delivered += expected["delivered"].sum()
-            # Uncaptured, the reference is slow on a GPU. The graph backend replays its very kernels.
-            for net in (net for net in nets if t < 3 or net.backend != "reference"):
-                got = net.step(**{name: x if x is None else x.to(net.device) for name, x in inputs.items()})
-                assert_same_bits(got, expected, f"on {net.backend} in step {t}")
-                assert_same_bits(net.state, reference.state, f"on {net.backend} in step {t}")
-        assert (delivered > 0) == (level not in ("off", "NOCOMM"))
-
-    return run
 
 
 @pytest.mark.parametrize("robots", CONFIGS)
