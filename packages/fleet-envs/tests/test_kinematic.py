@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fleet_envs import KinematicFleet, parallel_env
 from fleet_envs._draws import Draws
 from fleet_envs._render import BLUE, MARGIN_PX, SIZE_PX
+from fleet_envs._tasks import TASKS
 
 ID, E, R = "fleet_envs/Hazard-v0", 4, 3
 
@@ -20,16 +21,19 @@ def actions(steps, envs=E):
     return np.random.default_rng(0).uniform(-1, 1, (steps, envs, 3 * R)).astype(np.float32)
 
 
-def test_gymnasiums_checker_passes_without_a_warning():
+@pytest.mark.parametrize("task_id", TASKS)
+def test_gymnasiums_checker_passes_without_a_warning(task_id):
     with warnings.catch_warnings(action="error"):
-        check_env(gymnasium.make(ID, render_mode="rgb_array").unwrapped)
+        warnings.filterwarnings("ignore", ".*Hazard-v0 is out of date")  # Gymnasium's notice of a v1
+        check_env(gymnasium.make(f"fleet_envs/{task_id}", render_mode="rgb_array").unwrapped)
 
 
-def test_pettingzoos_api_and_seed_tests_pass_without_a_warning():
+@pytest.mark.parametrize("task_id", TASKS)
+def test_pettingzoos_api_and_seed_tests_pass_without_a_warning(task_id):
     tests = pytest.importorskip("pettingzoo.test")
     with warnings.catch_warnings(action="error"):
-        tests.parallel_api_test(parallel_env(num_robots=R, max_episode_steps=40))
-        tests.parallel_seed_test(lambda: parallel_env(num_robots=R, max_episode_steps=40))
+        tests.parallel_api_test(parallel_env(task_id, num_robots=R, max_episode_steps=40))
+        tests.parallel_seed_test(lambda: parallel_env(task_id, num_robots=R, max_episode_steps=40))
 
 
 def test_pettingzoo_matches_one_row_of_the_batch():
@@ -140,9 +144,10 @@ class Operators(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+@pytest.mark.parametrize("task_id", TASKS)
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_transition_neither_reads_values_nor_copies_from_the_host(mode):
-    env = gymnasium.make_vec(ID, E, num_robots=R, autoreset_mode=mode, as_tensors=True)
+def test_a_transition_neither_reads_values_nor_copies_from_the_host(mode, task_id):
+    env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, num_robots=R, autoreset_mode=mode, as_tensors=True)
     env.reset(seed=0)
     with Operators() as operators:
         env._transition(torch.zeros(E, R, 3))
@@ -160,12 +165,13 @@ def no_sync():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("task_id", TASKS)
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_cuda_graph_equals_eager_steps_and_neither_syncs(mode):
+def test_a_cuda_graph_equals_eager_steps_and_neither_syncs(mode, task_id):
     options = {"num_robots": R, "max_episode_steps": 5, "autoreset_mode": mode, "as_tensors": True}
     results = []
     for cuda_graph in (True, False):
-        env = gymnasium.make_vec(ID, E, device="cuda", cuda_graph=cuda_graph, **options)
+        env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, device="cuda", cuda_graph=cuda_graph, **options)
         seen, planned = [env.reset(seed=3)[0]], torch.from_numpy(actions(19)).cuda()
         with no_sync():
             for action in planned:

@@ -1,11 +1,28 @@
 """Uniform random numbers in torch, with a stream of its own for each environment and episode."""
 
+from collections.abc import Iterable
+from numbers import Integral
+
+import numpy as np
 import torch
 
 # SplitMix64's constants, and any other odd one, as int64. Sums and products wrap.
 _GAMMA, _MIX_1, _MIX_2, _EPISODE_STRIDE = (
     word - 2**64 for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD1342543DE82EF95)
 )
+
+
+def check_env_offset(env_offset: int, num_envs: int) -> int:
+    most = 2**31 - num_envs  # the network's ids are int32
+    if isinstance(env_offset, bool) or not isinstance(env_offset, Integral) or not 0 <= env_offset <= most:
+        raise ValueError(f"env_offset is {env_offset!r}; expected an integer from 0 to {most:,}")
+    return int(env_offset)
+
+
+def seed_words(seeds: Iterable[int], env_offset: int, device: torch.device | str) -> torch.Tensor:
+    """64-bit seeds plus the offset, as int64 [n]."""
+    words = np.array(list(seeds), np.uint64) + np.uint64(env_offset)
+    return torch.from_numpy(words.view(np.int64)).to(device)
 
 
 class Draws:

@@ -1,16 +1,19 @@
 """The network settings of a task."""
 
+from dataclasses import replace
+
 from fleet_envs._names import check_name
 from fleet_envs._tasks.protocol import Task
-from net_core import LEVELS, NRConfig, RadioConfig
+from net_core import LEVELS, DelayConfig, NRConfig
 
 
 def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
     """The task's own settings, or the user's if they fit the task."""
     check_name("level", level, LEVELS)
     if config is None:
-        radio = RadioConfig(gnb_position_m=task.gnb_position_m)
-        own = NRConfig(msg_sizes=task.msg_sizes, control_step_ms=task.control_step_ms, radio=radio)
+        own = fit_config(task, NRConfig())
+        if level == "L0DR" and task.delay_range is not None:
+            own = replace(own, delay=DelayConfig(**task.delay_range._asdict()))
         return own.for_level(level)
     if config.control_step_ms != task.control_step_ms:
         raise ValueError(
@@ -20,4 +23,18 @@ def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
         raise ValueError(
             f"config.msg_sizes is {config.msg_sizes}; {task.id} needs {len(task.msg_sizes)} sizes"
         )
+    if task.downlink and not config.downlink:
+        raise ValueError(f"config.downlink is False; {task.id} needs True")
     return config
+
+
+def fit_config(task: Task, config: NRConfig) -> NRConfig:
+    """`config`, such as a preset, with the task's traffic and base station."""
+    return replace(
+        config,
+        msg_sizes=task.msg_sizes,
+        control_step_ms=task.control_step_ms,
+        timeout_ms=task.timeout_ms,
+        downlink=task.downlink,
+        radio=replace(config.radio, gnb_position_m=task.gnb_position_m),
+    )

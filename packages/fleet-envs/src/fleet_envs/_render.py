@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fleet_envs._tasks.hazard import HazardState
+from fleet_envs._tasks.protocol import Scene, Task
 
 SIZE_PX, MARGIN_PX = 480, 12
 FLOOR, INK, GREY = (244, 245, 247), (34, 37, 42), (170, 175, 183)
@@ -13,7 +13,7 @@ BLUE, ORANGE, RED = (42, 111, 187), (230, 159, 0), (200, 55, 45)
 
 
 def render_arena(
-    arena_m: float, state: HazardState, position_m: np.ndarray, staleness: np.ndarray, gnb_m: Sequence[float]
+    task: Task, scene: Scene, position_m: np.ndarray, staleness: np.ndarray, gnb_m: Sequence[float]
 ) -> np.ndarray:
     """One environment, [SIZE_PX, SIZE_PX, 3] uint8, with y upwards.
 
@@ -22,7 +22,7 @@ def render_arena(
     """
     image = np.full((SIZE_PX, SIZE_PX, 3), 255, np.uint8)
     image[MARGIN_PX:-MARGIN_PX, MARGIN_PX:-MARGIN_PX] = FLOOR
-    px_per_m = (SIZE_PX - 2 * MARGIN_PX) / arena_m
+    px_per_m = (SIZE_PX - 2 * MARGIN_PX) / task.arena_m
 
     def disc(centre_m: Any, radius_px: float, colour: Any, opacity: float = 1.0) -> None:
         x, y = MARGIN_PX + px_per_m * np.asarray(centre_m)
@@ -34,11 +34,16 @@ def render_arena(
         cover = opacity * np.clip(radius_px + 0.5 - np.hypot(xs + 0.5 - x, ys + 0.5 - y), 0, 1)[..., None]
         image[rows, columns] = np.rint((1 - cover) * image[rows, columns] + cover * np.asarray(colour))
 
-    if state.active:
-        disc(state.hazard_m, px_per_m * float(state.radius_m), ORANGE if state.known else RED, 0.35)
-    for goal_m in state.goal_m:
+    for centre_m, radius_m, known in zip(scene.disc_m, scene.disc_radius_m, scene.disc_known, strict=True):
+        if radius_m > 0:
+            disc(centre_m, px_per_m * float(radius_m), ORANGE if known else RED, 0.35)
+    for goal_m in scene.goal_m:
         disc(goal_m, 2.5, GREY)
     disc(gnb_m, 8, INK)
     for robot_m, share in zip(position_m, staleness, strict=True):
-        disc(robot_m, 5, (1 - share) * np.array(BLUE) + share * np.array(RED))
+        disc(
+            robot_m,
+            max(5, px_per_m * task.robot_radius_m),
+            (1 - share) * np.array(BLUE) + share * np.array(RED),
+        )
     return image[::-1].copy()

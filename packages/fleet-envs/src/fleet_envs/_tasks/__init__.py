@@ -3,10 +3,18 @@
 from collections.abc import Callable
 
 from fleet_envs._names import check_name
+from fleet_envs._tasks.crossing import Crossing
 from fleet_envs._tasks.hazard import Hazard
 from fleet_envs._tasks.protocol import Task
+from fleet_envs._tasks.remote_control import RemoteControl
+from fleet_envs._tasks.warned_hazard import WarnedHazard
 
-TASKS: dict[str, Callable[[int], Task]] = {Hazard.id: Hazard}
+TASKS: dict[str, Callable[[int], Task]] = {
+    Hazard.id: Hazard,
+    WarnedHazard.id: WarnedHazard,
+    RemoteControl.id: RemoteControl,
+    Crossing.id: Crossing,
+}
 MAX_ROBOTS = 1024
 
 

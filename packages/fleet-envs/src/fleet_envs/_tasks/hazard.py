@@ -1,16 +1,17 @@
 """Hazard-v0: robots drive to goals, and learn of a hazard only when a frame that shows it is delivered."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from array_api_compat import array_namespace, device
 
-from fleet_envs._tasks.protocol import Array, Command
+from fleet_envs._tasks.geometry import norm, within_walls
+from fleet_envs._tasks.protocol import Array, Command, DelayRange, Headline, Scene, check_shape
 
 ARENA_M = 150.0
 START_MARGIN_M = 1.0
-WALL_MARGIN_M = 0.5
 AXIS_SPEED_MPS = 3.0
 GOAL_RADIUS_M = 3.0
 GOAL_BONUS = 2.0
@@ -57,11 +58,19 @@ class Hazard:
     num_robots: int
 
     id: ClassVar[str] = "Hazard-v0"
+    summary: ClassVar[str] = "Drive to goals, and learn of a hazard when a camera frame of it is delivered"
+    headline: ClassVar[Headline] = Headline("time in a hazard", "%", False, "hazard", -100.0)
+    default_level: ClassVar[str] = "L2-legacy"
+    discount: ClassVar[float | None] = None
     arena_m: ClassVar[float] = ARENA_M
+    robot_radius_m: ClassVar[float] = 0.3
     robot_height_m: ClassVar[float] = 0.5
     gnb_position_m: ClassVar[tuple[float, float, float]] = (0.0, 0.0, 6.0)
     msg_sizes: ClassVar[tuple[int, ...]] = (4000, 30000)
     control_step_ms: ClassVar[float] = 100.0
+    timeout_ms: ClassVar[float] = 2000.0
+    downlink: ClassVar[bool] = False
+    delay_range: ClassVar[DelayRange | None] = None
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 12
     robot_action_size: ClassVar[int] = 3
@@ -77,7 +86,7 @@ class Hazard:
 
     def spawn(self, uniform: Array) -> tuple[HazardState, Array]:
         xp = array_namespace(uniform)
-        _check_shape("uniform", uniform, self.spawn_draws)
+        check_shape("uniform", uniform, self.spawn_draws)
         draws = xp.reshape(uniform, (*uniform.shape[:-1], self.num_robots, 4))
         state = HazardState(
             goal_m=ARENA_M * draws[..., 2:],
@@ -93,32 +102,32 @@ class Hazard:
         self, state: HazardState, position_m: Array, action: Array, uniform: Array
     ) -> tuple[HazardState, Command]:
         xp = array_namespace(position_m, action, uniform)
-        _check_shape("action", action, self.num_robots, self.robot_action_size)
+        check_shape("action", action, self.num_robots, self.robot_action_size)
         detection_draw = self._robot_draws(uniform)[..., 0]
         state = self._advance_hazard(state, position_m, uniform)
 
         velocity_mps = AXIS_SPEED_MPS * xp.clip(action[..., :2], -1.0, 1.0)
-        outward = ((position_m < WALL_MARGIN_M) & (velocity_mps < 0)) | (
-            (position_m > ARENA_M - WALL_MARGIN_M) & (velocity_mps > 0)
-        )
         send = xp.astype(action[..., 2] > -1 / 3, xp.int32) + xp.astype(action[..., 2] > 1 / 3, xp.int32)
 
-        range_m = _norm(position_m - state.hazard_m[..., None, :])
+        range_m = norm(position_m - state.hazard_m[..., None, :])
         small_sees = (range_m < SMALL_RANGE_M) & (detection_draw < SMALL_DETECTION_PROBABILITY)
         detects = ((send == SMALL) & small_sees) | ((send == LARGE) & (range_m < LARGE_RANGE_M))
         cur_tag = xp.where(state.active, state.hazard_id, -1)
         tag = xp.where(detects, cur_tag[..., None], -1)
-        return state, Command(xp.where(outward, 0.0, velocity_mps), send, tag, cur_tag)
+        return state, Command(within_walls(velocity_mps, position_m, ARENA_M), send, tag, cur_tag)
+
+    def news(self, outputs: Mapping[str, Array]) -> Array:
+        return outputs["tag_delivered"]
 
     def reward(
         self, state: HazardState, start_m: Array, end_m: Array, tag_delivered: Array, uniform: Array
     ) -> tuple[HazardState, Array, dict[str, Array]]:
         xp = array_namespace(start_m, end_m, uniform)
-        to_goal_m = _norm(state.goal_m - end_m)
+        to_goal_m = norm(state.goal_m - end_m)
         reached = to_goal_m < GOAL_RADIUS_M
-        inside = _norm(end_m - state.hazard_m[..., None, :]) < state.radius_m[..., None]
+        inside = norm(end_m - state.hazard_m[..., None, :]) < state.radius_m[..., None]
         terms = {
-            "progress": _norm(state.goal_m - start_m) - to_goal_m,
+            "progress": norm(state.goal_m - start_m) - to_goal_m,
             "hazard": -xp.astype(state.active[..., None] & inside, xp.float32),
             "goal": GOAL_BONUS * xp.astype(reached, xp.float32),
         }
@@ -150,12 +159,12 @@ class Hazard:
         Frames are large while the siren sounds for a hazard that is not yet known, and small otherwise.
         """
         xp = array_namespace(observation)
-        _check_shape("observation", observation, self.robot_observation_size)
+        check_shape("observation", observation, self.robot_observation_size)
         to_goal_m, from_hazard_m = ARENA_M * observation[..., 2:4], -ARENA_M * observation[..., 4:6]
         radius_m = ARENA_M * observation[..., 6:7]
         siren, known, queued = (observation[..., i : i + 1] > 0 for i in (7, 8, 9))
 
-        range_m = _norm(from_hazard_m)[..., None]
+        range_m = norm(from_hazard_m)[..., None]
         outward = from_hazard_m / (range_m + 1e-6)
         around = xp.stack([-outward[..., 1], outward[..., 0]], axis=-1)
         around = xp.where(xp.sum(around * to_goal_m, axis=-1, keepdims=True) < 0, -around, around)
@@ -166,6 +175,10 @@ class Hazard:
 
         send = xp.where(queued, -1.0, xp.astype(siren & ~known, observation.dtype))
         return xp.concat([xp.clip(heading, -1.0, 1.0), send], axis=-1)
+
+    def scene(self, state: HazardState) -> Scene:
+        radius_m = array_namespace(state.active).where(state.active, state.radius_m, 0.0)
+        return Scene(state.goal_m, state.hazard_m[..., None, :], radius_m[..., None], state.known[..., None])
 
     def _advance_hazard(self, state: HazardState, position_m: Array, uniform: Array) -> HazardState:
         """End a hazard that has run its course, then perhaps start one near a random robot."""
@@ -191,16 +204,6 @@ class Hazard:
 
     def _robot_draws(self, uniform: Array) -> Array:
         """The robots' share [..., R, 3] of a step's draws."""
-        _check_shape("uniform", uniform, self.step_draws)
+        check_shape("uniform", uniform, self.step_draws)
         shape = (*uniform.shape[:-1], self.num_robots, _ROBOT_DRAWS)
         return array_namespace(uniform).reshape(uniform[..., _WORLD_DRAWS:], shape)
-
-
-def _norm(vector: Array) -> Array:
-    return array_namespace(vector).sqrt(vector[..., 0] ** 2 + vector[..., 1] ** 2)
-
-
-def _check_shape(name: str, array: Array, *trailing: int) -> None:
-    if tuple(array.shape[-len(trailing) :]) != trailing:
-        expected = ", ".join(map(str, trailing))
-        raise ValueError(f"{name} has shape {tuple(array.shape)}; expected (..., {expected})")

@@ -16,10 +16,12 @@ from isaaclab.scene import InteractiveSceneCfg
 from isaaclab.utils import configclass
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
+from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Task
 
 FLEET = "fleet"
 RADIUS_M = 0.3
+SUBSTEP_MS = 20.0
 
 
 @configclass
@@ -29,22 +31,32 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
     Attributes:
         task_id: The task, with its version.
         num_robots: R.
-        network: Its `config` is laid over the task's message sizes and base station.
+        network: Its `config` is laid over the task's traffic and base station. Its level and
+            `decimation` default to those of the task that the constructor is given.
+        env_offset: With an integer, 0 included, these environments draw as those from that index onward of a
+            larger batch with the same seed. With None, the task's draws depend on the batch.
         scene: Environments do not touch each other, so all stand at the origin, where floats are finest.
     """
 
     task_id: str = "Hazard-v0"
     num_robots: int = 16
-    network: NetworkCfg = NetworkCfg(assets=FLEET, check=False)
+    env_offset: int | None = None
+    network: NetworkCfg = NetworkCfg(level="", assets=FLEET, check=False)
     scene: InteractiveSceneCfg = InteractiveSceneCfg(num_envs=64, env_spacing=0.0)
-    decimation: int = 5
+    decimation: int = 0
     sim: sim_utils.SimulationCfg = sim_utils.SimulationCfg(
         device="cuda:0" if torch.cuda.is_available() else "cpu",
-        dt=0.02,
+        dt=SUBSTEP_MS / 1000,
         render_interval=decimation,
         gravity=(0.0, 0.0, 0.0),
         physics=NewtonCfg(solver_cfg=MJWarpSolverCfg(solver="cg")),  # few contacts: no need for a Hessian
     )
+
+    def __post_init__(self) -> None:
+        task = make_task(self.task_id)
+        self.network.level = self.network.level or task.default_level
+        self.decimation = self.decimation or round(task.control_step_ms / SUBSTEP_MS)
+        self.sim.render_interval = self.sim.render_interval or self.decimation
 
 
 def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
@@ -78,7 +90,12 @@ def _robot(index: int, height_m: float) -> RigidObjectCfg:
 
 
 def _network_settings(network: NetworkCfg, task: Task) -> dict[str, Any]:
-    settings = {"msg_sizes": task.msg_sizes, **network.config}  # type: ignore[dict-item]
+    own = {"msg_sizes": task.msg_sizes, "timeout_ms": task.timeout_ms, "downlink": task.downlink}
+    settings: dict[str, Any] = {**own, **network.config}  # type: ignore[dict-item]
+    if task.downlink and not settings["downlink"]:
+        raise ValueError(f"downlink is False; {task.id} needs True")
+    if network.level == "L0DR" and task.delay_range is not None:
+        settings["delay"] = task.delay_range._asdict() | settings.get("delay", {})
     if len(settings["msg_sizes"]) != len(task.msg_sizes):
         raise ValueError(f"msg_sizes is {settings['msg_sizes']}; {task.id} needs {len(task.msg_sizes)} sizes")
     if network.level != "off":

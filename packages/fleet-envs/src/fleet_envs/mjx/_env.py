@@ -1,4 +1,4 @@
-"""A fleet task as a Playground environment: MJX moves the robots, and the network carries their frames."""
+"""A fleet task as a Playground environment: MJX moves the robots, and the network carries their messages."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from mujoco_playground._src import mjx_env
 from fleet_envs._names import check_name
 from fleet_envs._network_config import network_config
 from fleet_envs._tasks import make_task
-from fleet_envs._tasks.protocol import Command
+from fleet_envs._tasks.step import finish_step, network_inputs
 from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
 from net_core import NRConfig
 from net_mjx import Network
@@ -47,7 +47,7 @@ class MJXFleetEnv(MjxEnv):
 
     Args:
         task_id: the task, with its version.
-        level: the network's level. "off" builds none: any detection counts, and the features are zero.
+        level: the network's level, by default the task's. "off" builds none: every message arrives at once.
         num_robots: R.
         config: replaces the task's own network settings.
         backend: the network's backend.
@@ -60,7 +60,7 @@ class MJXFleetEnv(MjxEnv):
         self,
         task_id: str = "Hazard-v0",
         *,
-        level: str = "L2-legacy",
+        level: str | None = None,
         num_robots: int = 16,
         config: NRConfig | None = None,
         backend: str = "auto",
@@ -72,7 +72,7 @@ class MJXFleetEnv(MjxEnv):
         if impl == "warp" and njmax < 1:
             raise ValueError(f"njmax is {njmax}; expected 1 or more, or under impl='warp' nothing moves")
         self.task = make_task(task_id, num_robots)
-        self.level = level
+        self.level = level = self.task.default_level if level is None else level
         self.network: Network | None = None
         if level != "off":
             config = network_config(self.task, level, config)
@@ -98,9 +98,12 @@ class MJXFleetEnv(MjxEnv):
         )
         inputs = outputs = None
         if self._record and self.network is not None:
-            silence = jnp.zeros(self.task.num_robots, jnp.int32)
-            idle = Command(jnp.zeros_like(position_m), silence, silence - 1, jnp.int32(-1))
-            inputs = self._network_inputs(position_m, idle, jnp.bool_(False))
+            idle = jnp.zeros((self.task.num_robots, self.task.robot_action_size))
+            command = self.task.act(start, position_m, idle, jnp.zeros(self.task.step_draws))[1]
+            blanks = {name: jnp.full_like(x, -name.endswith("tag")) for name, x in command._asdict().items()}
+            inputs = network_inputs(self.task, command._replace(**blanks), position_m) | {
+                "reset": jnp.bool_(False)
+            }
             outputs = self.network.blank_outputs()
         return FleetState(
             data=data,
@@ -131,26 +134,23 @@ class MJXFleetEnv(MjxEnv):
         data = mjx_env.step(self._mjx_model, state.data, command.velocity_mps.ravel(), self.n_substeps)
         end_m = data.qpos.reshape(-1, 2)
 
-        if self.network is None or state.network is None:
-            feats, tag_delivered = jnp.zeros((task.num_robots, 4)), jnp.any(command.tag >= 0)
-        else:
-            inputs = self._network_inputs(end_m, command, fresh)
+        outputs = None
+        if self.network is not None and state.network is not None:
+            inputs = network_inputs(task, command, end_m) | {"reset": fresh}
             network, outputs = self.network.step(state.network, **inputs)
-            feats, tag_delivered = outputs["feats"], outputs["tag_delivered"]
             state = state.replace(network=network)
             if self._record:
                 state = state.replace(network_inputs=inputs, network_outputs=outputs)
 
-        episode, reward, terms = task.reward(episode, start_m, end_m, tag_delivered, uniform)
-        # A diverged step pays nothing: one NaN reward would spoil a whole training batch.
-        diverged = ~jnp.isfinite(end_m).all()
-        reward, terms = jax.tree.map(lambda value: jnp.where(diverged, 0.0, value), (reward, terms))
+        episode, reward, terms, feats, diverged = finish_step(
+            task, episode, command, start_m, end_m, outputs, uniform
+        )
         return state.replace(
             data=data,
             obs=task.observe(episode, end_m, feats).ravel(),
             reward=reward.mean(),
             done=diverged.astype(jnp.float32),
-            metrics=state.metrics | {f"reward/{term}": value.mean() for term, value in terms.items()},
+            metrics=state.metrics | terms,
             info=dict(state.info),  # Brax's wrappers write into it
             task=episode,
             rng=rng,
@@ -179,10 +179,6 @@ class MJXFleetEnv(MjxEnv):
         start, position_m = self.task.spawn(jax.random.uniform(key, (self.task.spawn_draws,)))
         obs = self.task.observe(start, position_m, jnp.zeros((self.task.num_robots, 4)))
         return start, position_m, obs.ravel()
-
-    def _network_inputs(self, end_m: jax.Array, command: Command, reset: jax.Array) -> dict[str, jax.Array]:
-        poses = jnp.pad(end_m, ((0, 0), (0, 1)), constant_values=self.task.robot_height_m)
-        return dict(poses=poses, send=command.send, tag=command.tag, cur_tag=command.cur_tag, reset=reset)
 
     @property
     def observation_size(self) -> int:
