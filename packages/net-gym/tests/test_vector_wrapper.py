@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from net_core import Playback
 from net_gym import NetworkWrapper, VectorNetworkWrapper
 
 E = 3
@@ -78,3 +79,24 @@ def test_a_native_vector_env_works_and_its_reset_step_sends_nothing():
 def test_a_missing_period_says_what_to_do():
     with pytest.raises(ValueError, match="pass control_step_ms="):
         VectorNetworkWrapper(SyncVectorEnv(makers("FrozenLake-v1")), "L0")
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_a_recording_replays_through_autoresets_and_each_environments_seed(mode, tmp_path):
+    env = VectorNetworkWrapper(
+        SyncVectorEnv(makers("CartPole-v1"), autoreset_mode=mode), "L2-legacy", **OPTIONS
+    )
+    env.action_space.seed(0)
+    with env.net.record(tmp_path / "run"):
+        for seed in (None, [5, None, 2**40]):
+            env.reset(seed=seed)
+            for _ in range(20):
+                env.step(env.action_space.sample())
+    playback = Playback(tmp_path / "run")
+    same = [
+        outputs[name].numpy().tobytes() == x.tobytes()
+        for step, outputs in playback
+        for name, x in step.outputs.items()
+    ]
+    assert len(same) == 40 * len(env.net.engine.outputs) and all(same)
+    assert playback.state["env"][[0, 2], :2].tolist() == [[5, 0], [0, 256]]

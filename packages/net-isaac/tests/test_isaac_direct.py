@@ -175,7 +175,7 @@ def test_a_seed_repeats_the_rollout_and_misuse_changes_nothing(running, make_cfg
         ({"assets": ("pair", "pair")}, "'pair' twice"),
         ({"assets": ()}, "needs assets"),
         ({"num_robots": 2}, "num_robots is 2, but its assets hold 3"),
-        ({"config": {"radio": {"power": 1}}}, "config.radio has 'power', expected one of tx_power_dbm"),
+        ({"config": {"radio": {"power": 1}}}, "no setting 'radio.power'"),
     ],
 )
 def test_a_bad_configuration_is_named(running, make_cfg, network, message):

@@ -253,3 +253,47 @@ def test_a_whole_program_ends_cleanly(script):
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
+
+
+def replayed(path):
+    steps = [outputs for _, outputs in net_core.Playback(path)]
+    return {name: torch.stack([step[name] for step in steps]).numpy() for name in steps[0]}
+
+
+def test_a_compiled_rollout_streams_to_a_recording(tmp_path):
+    net, inputs = Network("L2-legacy", R, CONFIG), traffic()
+    run, first = jax.jit(lambda state, inputs: rollout(net, state, inputs)), first_state(net)
+    state, _ = run(first, inputs)  # compiled before the recording, and perhaps still running
+    with net.record(tmp_path / "run", E) as recorder:
+        state, one = run(state, inputs)
+        run(first_state(net, 2), traffic(envs=2))  # an evaluation
+        restored = jax.tree.map(lambda now, then: now.at[1].set(then[1]), state, first)  # as by an autoreset
+        state, two = run(restored, inputs)
+    run(state, inputs)[1]["feats"].block_until_ready()
+    assert recorder.steps == 2 * T
+    assert_same_bits(replayed(tmp_path / "run"), jax.tree.map(lambda *parts: np.concatenate(parts), one, two))
+    with pytest.warns(UserWarning, match="has no steps"), net.record(tmp_path / "none", E + 1):
+        run(first, inputs)
+
+
+def test_the_stateful_form_streams_to_a_recording(tmp_path):
+    net, inputs = NetModuleMJX("L2-legacy", E, R, config=CONFIG, seed=7), traffic()
+    with net.record(tmp_path / "run"):
+        jax.lax.scan(lambda _, x: (None, net.step_batched(x.pop("poses"), **x)), None, inputs)
+    assert_same_bits(replayed(tmp_path / "run"), direct("L2-legacy", inputs))
+
+
+def test_a_checkpoint_moves_between_jax_and_torch(tmp_path):
+    net, inputs, path = Network("L2-legacy", R, CONFIG), traffic(), tmp_path / "net"
+    state, _ = rollout(net, first_state(net), inputs)
+    net.save(path, state)
+    module = NetModule.from_checkpoint(path, "cpu")
+    for t in range(T):
+        module.step(**{name: torch.tensor(x[t]) for name, x in inputs.items()})
+    module.save(path)
+    assert_same_bits(net.load(path), rollout(net, state, inputs)[0])
+    for shaped in (net.init(3), jax.tree.map(lambda x: x[:4].reshape(2, 2, *x.shape[1:]), state)):
+        net.save(path, shaped)
+        assert_same_bits(net.load(path), shaped)
+    with pytest.raises(ValueError, match="the saved num_robots is 3, expected 4"):
+        Network("L2-legacy", 4, CONFIG).load(path)

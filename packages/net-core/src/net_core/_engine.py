@@ -175,7 +175,7 @@ class Engine:
 
     @property
     def recording(self) -> bool:
-        """Whether launches are being recorded. They then run Python, so no CUDA graph may stand in for them."""
+        """Whether launches are being recorded. That runs Python, so no CUDA graph may stand in for them."""
         return self._recorder is not None and not self._recorder.closed
 
     def save(self, path: str | os.PathLike[str], state: Tensors) -> None:
@@ -183,7 +183,7 @@ class Engine:
         states.save(self, path, state)
 
     def load(self, path: str | os.PathLike[str]) -> State:
-        """The state in a checkpoint of this level, fleet size and config, with the leading axes that it had."""
+        """The state in a checkpoint of this level, fleet size and config, with its own leading axes."""
         checkpoint = read_checkpoint(path)
         with states.naming(path):
             state = states.restore(self, checkpoint)

@@ -196,11 +196,10 @@ class NetModule:
         """Continue from a `state_dict` of a module with the same level, sizes and config, on any device."""
         for name, expected in self._identity().items():
             if name not in saved or not torch.equal(torch.as_tensor(saved[name]).cpu(), expected):
-                was = (
-                    bytes(saved[name].tolist()).decode()
-                    if name == "level" and name in saved
-                    else saved.get(name)
-                )
+                was: Any = saved.get(name)
+                if name == "level" and was is not None:
+                    letters = torch.as_tensor(was).flatten()[:32].to(torch.uint8)
+                    was = bytes(letters.tolist()).decode(errors="replace")
                 now = self.level if name == "level" else expected.item()
                 raise ValueError(f"the saved {name} is {was}, expected {now}")
         if odd := saved.keys() ^ self._fields.keys() ^ self._identity().keys():

@@ -9,6 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from net_core import NetModule
 from net_gym import _arguments
 from net_gym._arguments import check_mask, reset_mask, seeds_by_env, to_numpy
 from net_gym._episodes import Episodes, Tensors, flat_space
@@ -112,7 +113,11 @@ class FleetVectorEnv(VectorEnv):
             with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
                 held = self._transition(held_action)
 
+        net = getattr(fleet, "net", None)
+
         def replay(action: torch.Tensor) -> Tensors:
+            if isinstance(net, NetModule) and net.engine.recording:  # which a graph would pass by
+                return self._transition(action)
             with torch.cuda.device(fleet.device):
                 held_action.copy_(action)
                 graph.replay()

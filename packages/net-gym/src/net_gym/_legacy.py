@@ -10,7 +10,7 @@ import numpy as np
 def from_gym(env: Any, *, api: Literal["v21", "v26"] | None = None, **kwargs: Any) -> gymnasium.Env:
     """A legacy Gym environment as a Gymnasium one, in which a time limit arrives as `truncated`.
 
-    Needs `pip install "net-gym[gym]"`, and Gym itself.
+    Needs `pip install shimmy gym`.
 
     Args:
         env: The environment, or its id for `gym.make`.

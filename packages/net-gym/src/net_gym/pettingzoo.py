@@ -1,4 +1,4 @@
-"""One fleet as a PettingZoo environment. Needs `pip install "net-gym[pettingzoo]"`."""
+"""One fleet as a PettingZoo environment. Needs `pip install pettingzoo`."""
 
 from collections.abc import Mapping
 from copy import deepcopy

@@ -1,7 +1,8 @@
 """Hands XLA's buffers to an engine: no copy, on XLA's stream, and recorded in XLA's CUDA graphs."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from jax.experimental.buffer_callback import buffer_callback
 
-from net_core import Engine
+from net_core import Engine, Recorder
 from net_wire import Version, check_protocol
 
 PROTOCOL = Version(1, 0)
@@ -56,6 +57,35 @@ def blank_outputs(engine: Engine, batch: tuple[int, ...]) -> Arrays:
     }
 
 
+@contextmanager
+def recorded(engine: Engine, path: Any, **options: Any) -> Iterator[Recorder]:
+    """Record the launches that JAX dispatches inside the block, and no others."""
+    _finish()
+    with engine.record(path, **options) as recorder:
+        _retrace(engine)
+        try:
+            yield recorder
+        finally:
+            _finish()
+            _retrace(engine)
+    if not recorder.steps and engine.level != "off":
+        warnings.warn(f"{path} has no steps: no batch of its number of environments ran", stacklevel=3)
+
+
+def _finish() -> None:
+    """Wait for the programs in flight. A pure callback is no effect, so only its results tell."""
+    jax.effects_barrier()
+    for array in jax.live_arrays():
+        with suppress(RuntimeError):  # a failed program raises where its result is used
+            array.block_until_ready()
+
+
+def _retrace(engine: Engine) -> None:
+    """A launch in XLA's CUDA graph runs no Python, so programs must be traced anew to start or stop that."""
+    if engine.backend == "triton":
+        jax.clear_caches()
+
+
 def call(
     engine: Engine,
     launch: Callable[[Tensors, Tensors, Tensors], None],
@@ -95,7 +125,7 @@ def call(
         has_side_effect=not state,
         vmap_method="broadcast_all",
         input_output_aliases={index: index for index in range(len(state))},
-        command_buffer_compatible=only_launches,
+        command_buffer_compatible=only_launches and not engine.recording,
     )(*jax.tree.leaves(state), inputs)
     # Inside shard_map, the results differ between shards wherever an operand does.
     varying = frozenset().union(*map(_varying_axes, jax.tree.leaves((state, inputs))))

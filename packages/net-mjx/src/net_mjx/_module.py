@@ -1,12 +1,14 @@
 """The stateful network: a `NetModule` that a JAX program drives."""
 
+import os
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
 import torch
 
-from net_core import NetModule, NRConfig
+from net_core import NetModule, NRConfig, Recorder
 from net_mjx import _bridge
 from net_mjx._bridge import Arrays, Tensors
 from net_mjx._replay import Recording
@@ -78,6 +80,12 @@ class NetModuleMJX:
         return self._checked_step(
             batch, poses=poses_end, send=send, tag=tag, cur_tag=cur_tag, reset=reset, **more
         )
+
+    def record(
+        self, path: str | os.PathLike[str], *, outputs: bool = True, overwrite: bool = False
+    ) -> AbstractContextManager[Recorder]:
+        """A `with` block whose steps stream to a file, as in `NetModule.record`."""
+        return _bridge.recorded(self.module.engine, path, outputs=outputs, overwrite=overwrite)
 
     def recording(self) -> Recording:
         """The steps so far, for `replay`."""

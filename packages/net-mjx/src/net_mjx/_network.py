@@ -1,5 +1,7 @@
 """The pure network: its state is a pytree that the JAX program carries."""
 
+import os
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from net_core import Engine, NRConfig, make_engine
+from net_core import Engine, NRConfig, Recorder, make_engine
 from net_mjx import _bridge
 from net_mjx._bridge import Arrays, Tensors
 
@@ -112,6 +114,25 @@ class Network:
     def cell_counters(self, state: Arrays) -> Arrays:
         """The same summed over the one cell, [..., 1], with `resource_use` at L2."""
         return self._engine.cell_counters(state)
+
+    def record(
+        self, path: str | os.PathLike[str], num_envs: int, *, outputs: bool = True, overwrite: bool = False
+    ) -> AbstractContextManager[Recorder]:
+        """A `with` block whose steps stream to a file, also from inside `jit`, `vmap` and `scan`.
+
+        It takes the batches of `num_envs` environments on JAX's first device, so an evaluation of another
+        size stays out. The other arguments are those of `NetModule.record`.
+        """
+        return _bridge.recorded(self._engine, path, num_envs=num_envs, outputs=outputs, overwrite=overwrite)
+
+    def save(self, path: str | os.PathLike[str], state: Arrays) -> None:
+        """Write a state with any leading axes to a checkpoint, atomically. `NetModule` can load it too."""
+        self._batch_of(state)
+        self._engine.save(path, {name: torch.from_numpy(np.array(array)) for name, array in state.items()})
+
+    def load(self, path: str | os.PathLike[str]) -> Arrays:
+        """The state in a checkpoint of this level, fleet size and config. A `NetModule`'s is [E, ...]."""
+        return {name: jnp.array(x.numpy(force=True)) for name, x in self._engine.load(path).items()}
 
     def _batch_of(self, state: Arrays) -> tuple[int, ...]:
         if not isinstance(state, dict) or state.keys() != self._first_state.keys():

@@ -74,6 +74,11 @@ class NetworkWrapper:
         examples = {"uplink": jax.tree.map(jnp.zeros_like, obs), "downlink": self._idle}
         self._courier = Courier(jnp, config, (1,), examples)
 
+    @property
+    def net(self) -> Network:
+        """The network, for its `config` and `record`. Robot 0 is the environment's."""
+        return self._net
+
     def reset(self, rng: jax.Array) -> Any:
         state = self.env.reset(rng)
         network = self._net.init(jax.random.fold_in(rng, 0x5A5A))

@@ -2,6 +2,7 @@
 
 from net_wire._atomic import atomic_write
 from net_wire._checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from net_wire._client import Client
 from net_wire._codec import FormatError, decode, encode
 from net_wire._recording import RecordingReader, RecordingWriter, Step
 from net_wire._records import Header
@@ -13,6 +14,7 @@ __all__ = [
     "OUTPUTS",
     "PROTOCOL",
     "Checkpoint",
+    "Client",
     "Field",
     "FormatError",
     "Header",

@@ -1,6 +1,6 @@
-"""The `net-core` command. Each public module here is a subcommand, with `add_options(parser)` and `run(args)`.
+"""The `net-core` command. Each public module here is a subcommand.
 
-A module's docstring is its help, and what `run` returns is the exit status.
+It has `add_options(parser)`, and `run(args)`, which may return an exit status. Its docstring is its help.
 """
 
 import argparse
@@ -13,7 +13,8 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from net_core._checks import suggestion
-from net_wire import PROTOCOL, ProtocolError
+from net_core._engine import Engine
+from net_wire import ProtocolError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = [option for action in command._actions for option in action.option_strings]
         command.error(f"unknown argument {word!r}{suggestion(word, options)}")
     if args.version:
-        print(f"net-core {version('net-core')}, protocol {PROTOCOL}")
+        print(f"net-core {version('net-core')}, protocol {Engine.protocol}")
         return 0
     if args.command is None:
         parser.error(f"expected a command: {', '.join(names)}")

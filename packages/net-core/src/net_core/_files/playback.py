@@ -64,7 +64,9 @@ class Playback:
         level = header.level if level is None else level
         config = own.for_level(level) if config is None else config
         self.engine = make_engine(level, *sizes, device, config, backend, messages=messages)
-        self._exact = level == header.level and not any(differences(*map(config_to_dict, (own, config))))
+        self._exact = level == header.level and not any(
+            differences(config_to_dict(own), config_to_dict(config))
+        )
         self.state: State = {}
 
     def __iter__(self) -> Iterator[tuple[Step, dict[str, torch.Tensor]]]:
@@ -104,6 +106,8 @@ class Playback:
                     chosen = (values.view(np.int32) != ends).any(1)
                     envs, values = envs[chosen], values[chosen]
                 self._field(name)[self._tensor(envs)] = self._tensor(values)
+        if "reset" in step.inputs:
+            loaded &= ~step.inputs["reset"]
         again = self._tensor(loaded) & (self._field("reset_pending") == 0)
         self._field("episode").sub_(again.int())
         self._field("reset_pending").masked_fill_(again, 1)
