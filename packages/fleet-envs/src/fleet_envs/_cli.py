@@ -1,81 +1,117 @@
-"""The `fleet-envs` command: its options, and errors as one message."""
+"""The `fleet-envs` command: its options, and errors as one message.
+
+An option that is not given is None here, so that a resumed run can tell. The commands fill in the defaults.
+"""
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from fleet_envs._names import suggestion
+from fleet_envs._names import check_name, suggestion
+from fleet_envs._requirements import IMPLS, SIMULATORS
 
-SIMULATOR_MODULES = {"mjx": ("jax", "brax", "mujoco_playground", "net_mjx"), "isaac": ("net_isaac", "rsl_rl")}
+MODULES = {"list": "listing", "eval": "evaluate"}  # in `_commands`, where not named as the command
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = _parse(argv)
+    args = _parse(sys.argv[1:] if argv is None else argv)
     try:
-        _check_simulator(args)
-        from fleet_envs import _commands  # slow, so not before the options are known to be good
-
-        getattr(_commands, args.command)(args)
+        # Slow, so not before the options are known to be good.
+        import_module(f"fleet_envs._commands.{MODULES.get(args.command, args.command)}").main(args)
     except (ValueError, OSError, ModuleNotFoundError) as error:
         print(f"fleet-envs: error: {error}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
-        print("fleet-envs: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print("fleet-envs: interrupted", *interrupt.args, sep="; ", file=sys.stderr)
         sys.exit(130)
 
 
-def _check_simulator(args: argparse.Namespace) -> None:
-    if args.sim == "mjx":
-        args.impl = args.impl or "jax"
-        if getattr(args, "resume", None) is not None:
-            raise ValueError("--resume needs --sim isaac")
-    elif args.impl is not None:
-        raise ValueError("--impl needs --sim mjx")
-    missing = [name for name in SIMULATOR_MODULES[args.sim] if find_spec(name) is None]
-    if missing:
-        raise ValueError(f"{', '.join(missing)} not installed; install 'fleet-envs[{args.sim}]'")
-    if args.impl == "warp" and find_spec("warp") is None:
-        raise ValueError("warp is not installed; install 'fleet-envs[warp]'")
-
-
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="fleet-envs", description="Robot fleets with a 5G network in the loop.", allow_abbrev=False
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str) -> Callable[..., argparse.Action]:
-        add = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False).add_argument
-        add("task", nargs="?", default="Hazard-v0", help="the task's id (%(default)s)")
-        add("--level", default="L2-legacy", help="the network's level (%(default)s)")
-        add("--backend", default="auto", help="the network's backend (%(default)s: the device's fastest)")
-        add("--sim", default="mjx", choices=SIMULATOR_MODULES, help="the simulator (%(default)s)")
-        add("--impl", choices=("jax", "warp"), help="MJX's implementation (jax)")
-        add("--robots", type=_integer(1), default=16, help="robots in each fleet (%(default)s)")
-        add("--episodes", type=_integer(1), default=16, help="episodes in an evaluation (%(default)s)")
-        add("--seed", type=_integer(0), default=0, help="seeds everything (%(default)s)")
-        add("--out", type=Path, help="a new or empty folder for the results (runs/COMMAND-DATE-TIME)")
-        return add
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False).add_argument
+
+    command("list", "Show the tasks, levels, presets and simulators.")
 
     add = command("run", "Play a policy, report its return and the network's figures, and draw the fleet.")
+    _add_shared(add)
     add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
+    add("--animation", type=Path, metavar="FILE.gif", help="also write the first episode as an animation")
 
     add = command("train", "Train one policy for all robots with PPO, save it, and draw the results.")
-    add("--steps", type=_integer(1), default=200_000, help="environment steps in all (%(default)s)")
-    add("--envs", type=_integer(1), default=64, help="fleets in parallel (%(default)s)")
-    add("--evals", type=_integer(1), default=10, help="evaluations after the initial one (%(default)s)")
+    _add_shared(add)
+    add("--steps", type=_integer(1), help="environment steps in all (200000)")
+    add("--envs", type=_integer(1), help="fleets in parallel, over all devices (64)")
+    add("--evals", type=_integer(0), help="rounds, each with a checkpoint and an evaluation; 0 for none (10)")
     add(
-        "--resume", type=Path, help="with --sim isaac, a folder that `train` wrote, to go on for --steps more"
+        "--resume",
+        type=Path,
+        metavar="FOLDER",
+        help="alone, finish that run; with other options, go on from it for --steps more in a new folder",
     )
+    add("--coordinator", metavar="HOST:PORT", help="with --sim mjx: where the first process listens, or auto")
+    add("--processes", type=_integer(1), help="with --coordinator: the processes on all hosts")
+    add("--process-id", type=_integer(0), help="with --coordinator: this process, from 0")
 
+    add = command("eval", "Play a policy on each level and preset, and report confidence intervals.")
+    _add_shared(add, nargs="+", action="extend")
+    add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
+
+    add = command("transfer", "Train with off, L0DR and L2, and compare the policies on L2 and on lena.")
+    add("task", nargs="*", help="the tasks' ids (Hazard-v1 RemoteControl-v0 Crossing-v0)")
+    add("--sim", type=_name("simulator", SIMULATORS), help=f"one of {', '.join(SIMULATORS)} (mjx)")
+    add("--robots", type=_integer(1), help="robots in each fleet (16)")
+    add("--steps", type=_integer(1), help="environment steps of each training (1000000)")
+    add("--envs", type=_integer(1), help="fleets in parallel in each training (256)")
+    add("--seeds", type=_integer(1), help="trainings at each level, with seeds from 0 (3)")
+    add("--episodes", type=_integer(1), help="episodes in each evaluation (64)")
+    add("--jobs", type=_integer(1), default=1, help="processes at a time (1)")
+    add("--out", type=Path, help="a new or empty folder, or an unfinished table's (runs/transfer-DATE-TIME)")
+
+    command("doctor", "Show the versions, the devices, and the network's backend with the reason for it.")
+
+    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
+        hint = suggestion(argv[0], commands.choices)
+        parser.error(f"unknown command {argv[0]!r}; expected one of {', '.join(commands.choices)}.{hint}")
     args, unknown = parser.parse_known_args(argv)
     if unknown:
-        options = [f"--{name}" for name in vars(args) if name not in ("command", "task")]
-        hint = suggestion(unknown[0].partition("=")[0], options)
+        options = [f"--{name.replace('_', '-')}" for name in vars(args) if name not in ("command", "task")]
+        hint = suggestion(unknown[0].partition("=")[0], [*options, "--help"])
         commands.choices[args.command].error(f"unknown argument {unknown[0]!r}.{hint}")
     return args
+
+
+def _add_shared(add: Callable[..., argparse.Action], **networks: Any) -> None:
+    """The options of every command that simulates. `networks` lets it take several of each kind."""
+    add("task", nargs="?", help="the task's id (the policy's, or Hazard-v0)")
+    add("--level", help="the network's level (the task's own)", **networks)
+    add("--preset", help="a preset of level L2, fitted to the task", **networks)
+    add("--config", type=Path, metavar="FILE.toml", help="network settings, over the task's or preset's")
+    add("--backend", help="the network's backend (auto: the device's fastest)")
+    add("--sim", type=_name("simulator", SIMULATORS), help=f"one of {', '.join(SIMULATORS)} (mjx)")
+    add("--impl", type=_name("implementation", IMPLS), help="MJX's implementation, jax or warp (jax)")
+    add("--robots", type=_integer(1), help="robots in each fleet (16)")
+    add("--episodes", type=_integer(1), help="episodes in an evaluation (16)")
+    add("--seed", type=_integer(0), help="seeds everything (0)")
+    add("--out", type=Path, help="a new or empty folder for the results (runs/COMMAND-DATE-TIME)")
+
+
+def _name(kind: str, known: Collection[str]) -> Callable[[str], str]:
+    def name(text: str) -> str:
+        try:
+            check_name(kind, text, known)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(error) from error
+        return text
+
+    return name
 
 
 def _integer(lowest: int) -> Callable[[str], int]:

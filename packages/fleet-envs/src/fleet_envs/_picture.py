@@ -15,10 +15,11 @@ from matplotlib.patches import Circle, Patch, Rectangle
 from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
 from fleet_envs._episodes import Episodes
-from fleet_envs._tasks.hazard import HazardState
-from fleet_envs._tasks.protocol import Task
+from fleet_envs._setup import Setup
+from fleet_envs._tasks.protocol import Scene, Task
 
 BLUE, ORANGE, RED, GREY, INK = "#2a6fbb", "#e69f00", "#c8372d", "#8a8f98", "#22252a"
+COLOURS = {"uplink": BLUE, "downlink": "#8e4fb0"}
 DPI = 130
 STYLE: Any = {
     "axes.edgecolor": GREY,
@@ -34,14 +35,14 @@ STYLE: Any = {
 
 
 @rc_context(STYLE)
-def draw_fleet(task: Task, episodes: Episodes, title: str, path: Path) -> None:
+def draw_fleet(setup: Setup, episodes: Episodes, title: str, path: Path) -> None:
     """The first episode's arena, beside the delays and the age of information of all episodes."""
     figure = Figure(figsize=(12, 6.4), layout="constrained")
     axes = figure.subplot_mosaic([["arena", "delay"], ["arena", "age"]], width_ratios=(1.05, 1))
     figure.suptitle(title, fontsize=13)
-    _draw_arena(axes["arena"], task, episodes)
+    _draw_arena(axes["arena"], setup, episodes)
     _draw_delays(axes["delay"], episodes)
-    _draw_age(axes["age"], task, episodes)
+    _draw_age(axes["age"], setup.task, episodes)
     figure.savefig(path, dpi=DPI, bbox_inches="tight")
 
 
@@ -63,75 +64,96 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
     figure.savefig(path, dpi=DPI)
 
 
-def _draw_arena(ax: Axes, task: Task, episodes: Episodes) -> None:
-    paths_m = episodes.position_m.swapaxes(0, 1)  # [R, T, 2]
-    ax.add_patch(Rectangle((0, 0), task.arena_m, task.arena_m, color="#f4f5f7"))
+def draw_floor(ax: Axes, setup: Setup) -> Artist:
+    """The empty arena. Returns the base stations' marker."""
+    arena_m = setup.task.arena_m
+    ax.add_patch(Rectangle((0, 0), arena_m, arena_m, color="#f4f5f7", zorder=0))
+    limits_m = (-0.02 * arena_m, 1.02 * arena_m)
+    ax.set(xlabel="x (m)", ylabel="y (m)", xlim=limits_m, ylim=limits_m, aspect=1)
+    x_m, y_m = base_stations_m(setup).T
+    return ax.plot(x_m, y_m, "^", color=INK, ms=12, label="base station", clip_on=False, zorder=4)[0]
+
+
+def base_stations_m(setup: Setup) -> np.ndarray:
+    """[cells, 2]. A position that is drawn from a range is shown at its middle."""
+    return np.array([[np.mean(axis) for axis in setup.network.radio.gnb_position_m[:2]]])
+
+
+def _age_norm(task: Task) -> LogNorm:
+    """From 1 to 100 control steps, in seconds."""
+    return LogNorm(task.control_step_ms / 1000, task.control_step_ms / 10)
+
+
+def _draw_arena(ax: Axes, setup: Setup, episodes: Episodes) -> None:
+    station = draw_floor(ax, setup)
     handles: list[Artist] = [Line2D([], [], color=GREY, marker="o", mfc="white", mec=INK, label="robot")]
-    x_m, y_m = paths_m.transpose(2, 0, 1)
-    ax.scatter(x_m[:, -1], y_m[:, -1], s=40, c="white", edgecolors=INK, zorder=3)
-    if episodes.aoi_s is None:
-        ax.plot(*paths_m.T, color=GREY)
-    else:
-        aoi_s = episodes.aoi_s[:, 0].T
-        trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=LogNorm(0.1, 10), lw=0, zorder=2)
+    x_m, y_m = episodes.position_m.transpose(2, 0, 1)  # [T, R]
+    ax.scatter(x_m[-1], y_m[-1], s=40, c="white", edgecolors=INK, zorder=3)
+    if episodes.links:
+        aoi_s = np.max([link.aoi_s[:, 0] for link in episodes.links.values()], 0)
+        trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=_age_norm(setup.task), lw=0, zorder=2)
         bar = ax.figure.colorbar(trails, shrink=0.6, pad=0.01, format="%g", extend="max")
         bar.set_label("age of information along the path (s)")
-    handles += _draw_hazards(ax, episodes.task_states)
-    handles += ax.plot(*task.gnb_position_m[:2], "^", color=INK, ms=12, label="base station", clip_on=False)
-    limits_m = (-0.02 * task.arena_m, 1.02 * task.arena_m)
-    ax.set(title="Arena, one episode", xlabel="x (m)", ylabel="y (m)", xlim=limits_m, ylim=limits_m, aspect=1)
+    else:
+        ax.plot(x_m, y_m, color=GREY)
+    handles += [*_draw_hazards(ax, episodes.scenes), station]
+    ax.set_title("Arena, one episode")
     ax.figure.legend(handles=handles, loc="outside lower left", ncols=4, borderaxespad=0.8)
 
 
-def _draw_hazards(ax: Axes, states: HazardState) -> list[Patch]:
-    """Each hazard at its largest, coloured by whether the fleet ever learnt of it."""
-    for hazard_id in np.unique(states.hazard_id[states.active]):
-        steps = np.flatnonzero(states.active & (states.hazard_id == hazard_id))
-        colour = ORANGE if states.known[steps].any() else RED
-        last = steps[-1]
-        ax.add_patch(Circle(states.hazard_m[last], states.radius_m[last], color=colour, alpha=0.3, lw=0))
-    return [
-        Patch(color=ORANGE, alpha=0.3, lw=0, label="hazard, reported"),
-        Patch(color=RED, alpha=0.3, lw=0, label="never reported"),
-    ]
+def _draw_hazards(ax: Axes, scenes: Scene) -> list[Patch]:
+    """Each hazard at its end, coloured by whether the fleet had learnt of it."""
+    radius_m = scenes.disc_radius_m  # [T, N]
+    goes_on = np.zeros(radius_m.shape, bool)
+    goes_on[:-1] = (radius_m[1:] > 0) & (scenes.disc_m[1:] == scenes.disc_m[:-1]).all(-1)
+    for last in zip(*np.nonzero((radius_m > 0) & ~goes_on), strict=True):
+        colour = ORANGE if scenes.disc_known[last] else RED
+        ax.add_patch(Circle(scenes.disc_m[last], radius_m[last], color=colour, alpha=0.3, lw=0))
+    labels = {ORANGE: "hazard, reported", RED: "never reported"} if radius_m.size else {}
+    return [Patch(color=colour, alpha=0.3, lw=0, label=label) for colour, label in labels.items()]
 
 
 def _draw_delays(ax: Axes, episodes: Episodes) -> None:
-    if episodes.delays_s is None or episodes.counters is None:
-        return _draw_note(ax, "Delay", "no network at this level")
-    if episodes.delays_s.size == 0:
-        return _draw_note(ax, "Delay", "no message was delivered")
+    links = {direction: link for direction, link in episodes.links.items() if link.delays_s.size}
+    if not links:
+        note = "no message was delivered" if episodes.links else "no network at this level"
+        return draw_note(ax, "Delay", note)
     percent = np.linspace(0, 100, 501)
-    delay_ms = 1000 * np.percentile(episodes.delays_s, percent)
-    ax.plot(delay_ms, percent, color=BLUE, lw=2)
-    ax.fill_betweenx(percent, delay_ms, delay_ms[-1], color=BLUE, alpha=0.1, lw=0)
-    for name, share in (("median", 50), ("95%", 95)):
-        value_ms = np.interp(share, percent, delay_ms)
-        ax.plot(value_ms, share, "o", color=BLUE)
-        label = f"{name}: {value_ms:,.0f} ms"
-        ax.annotate(label, (value_ms, share), xytext=(-8, 3), textcoords="offset points", ha="right")
-    if delay_ms[0] > 0:
+    for direction, link in links.items():
+        delay_ms = 1000 * np.percentile(link.delays_s, percent)
+        median_ms, p95_ms = np.interp([50, 95], percent, delay_ms)
+        delivered, offered = link.counts["delivered"].sum(), link.counts["offered"].sum()
+        label = (
+            f"{direction}: {delivered / offered:.0%} of {offered:,} delivered\n"
+            f"median {median_ms:,.0f} ms, 95% within {p95_ms:,.0f} ms"
+        )
+        ax.plot(delay_ms, percent, color=COLOURS[direction], lw=2, label=label)
+        ax.plot([median_ms, p95_ms], [50, 95], "o", color=COLOURS[direction])
+    if min(link.delays_s.min() for link in links.values()) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    delivered, offered = episodes.counters["delivered"], episodes.counters["offered"]
-    title = f"Delay of delivered messages ({delivered / offered:.0%} of {offered:,})"
-    ax.set(title=title, xlabel="delay (ms)", ylabel="delivered sooner (%)", ylim=(0, 106))
+    ax.set(
+        title="Delay of delivered messages", xlabel="delay (ms)", ylabel="delivered sooner (%)", ylim=(0, 106)
+    )
     ax.grid(alpha=0.25)
+    ax.legend(loc="lower right")
 
 
 def _draw_age(ax: Axes, task: Task, episodes: Episodes) -> None:
-    if episodes.aoi_s is None:
-        return _draw_note(ax, "Age of information", "no network at this level")
-    time_s = np.arange(1, len(episodes.aoi_s) + 1) * task.control_step_ms / 1000
-    low, median, high = np.percentile(episodes.aoi_s, [10, 50, 90], axis=(1, 2))
-    ax.fill_between(time_s, low, high, color=BLUE, alpha=0.2, lw=0, label="10% to 90% of robots")
-    ax.plot(time_s, median, color=BLUE, lw=2, label="median")
-    ax.set(title="Age of information", xlabel="time in the episode (s)", ylabel="age (s)")
-    ax.set(xlim=(0, time_s[-1]), ylim=(0, 1.2 * high.max()))
+    if not episodes.links:
+        return draw_note(ax, "Age of information", "no network at this level")
+    time_s = np.arange(1, task.episode_steps + 1) * task.control_step_ms / 1000
+    for direction, link in episodes.links.items():
+        low, median, high = np.percentile(link.aoi_s, [10, 50, 90], axis=(1, 2))
+        ax.fill_between(time_s, low, high, color=COLOURS[direction], alpha=0.2, lw=0)
+        ax.plot(time_s, median, color=COLOURS[direction], lw=2, label=direction)
+    title = "Age of information (median, 10% to 90% of robots)"
+    ax.set(title=title, xlabel="time in the episode (s)", ylabel="age (s)")
+    ax.set(xlim=(0, time_s[-1]), ylim=(0, 1.2 * ax.get_ylim()[1]))
     ax.grid(alpha=0.25)
     ax.legend(loc="upper left", ncols=2)
 
 
-def _draw_note(ax: Axes, title: str, note: str) -> None:
+def draw_note(ax: Axes, title: str, note: str) -> None:
     ax.set(title=title, xticks=[], yticks=[])
     ax.text(0.5, 0.5, note, color=GREY, ha="center", va="center", transform=ax.transAxes)

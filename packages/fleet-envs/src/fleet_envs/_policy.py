@@ -1,17 +1,17 @@
 """A trained policy, and its two files: `policy.json` and `policy.npz`. Loading runs no code from them."""
 
-import json
 import os
-import zipfile
-import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from array_api_compat import array_namespace, device
 
+from fleet_envs._files import check_format, read_arrays, read_json, write_json
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Array
+from net_wire import atomic_write
 
 FORMAT_VERSION = 1
 
@@ -22,6 +22,7 @@ class Policy:
 
     task_id: str
     layers: tuple[tuple[np.ndarray, np.ndarray], ...]  # weight [inputs, outputs] and bias [outputs]
+    scripted_send: bool = False  # the last action is the scripted policy's; the files do not keep this
 
     def __call__(self, observation: Array) -> Array:
         """Actions [..., robot_action_size] for observations [..., robot_observation_size]."""
@@ -33,7 +34,28 @@ class Policy:
         for layer in self.layers:
             weight, bias = (xp.asarray(array, dtype=x.dtype, device=device(x)) for array in layer)
             x = xp.tanh(x @ weight + bias)
+        if self.scripted_send:
+            send = make_task(self.task_id).scripted_policy(observation)[..., -1:]
+            return xp.concat([x[..., :-1], send], axis=-1)
         return x
+
+
+def folded_policy(
+    task_id: str,
+    layers: Sequence[tuple[np.ndarray, np.ndarray]],
+    mean: np.ndarray,
+    variance: np.ndarray,
+    scale: np.ndarray,
+) -> Policy:
+    """A copy of the layers that a learner applies to (observation - mean) / scale, for raw observations.
+
+    An input that never varied in training, such as the queue at level "off", was always normalised to zero.
+    Its weights are still the random first ones, so the policy ignores it.
+    """
+    (weight, bias), *others = layers
+    varied = variance > 1e-6 * mean**2 + 1e-12  # more than float32's rounding of a constant
+    weight = weight * (varied / scale)[:, None]
+    return Policy(task_id, ((weight, bias - mean @ weight), *((w.copy(), b.copy()) for w, b in others)))
 
 
 def save_policy(policy: Policy, folder: Path) -> None:
@@ -42,10 +64,9 @@ def save_policy(policy: Policy, folder: Path) -> None:
     arrays: dict[str, Array] = {}
     for i, (weight, bias) in enumerate(policy.layers):
         arrays |= {f"weight_{i}": weight, f"bias_{i}": bias}
-    np.savez(folder / "partial.npz", **arrays)
-    (folder / "partial.json").write_text(json.dumps(header, indent=2) + "\n")
-    for suffix in ("npz", "json"):
-        (folder / f"partial.{suffix}").replace(folder / f"policy.{suffix}")
+    with atomic_write(folder / "policy.npz") as file:
+        np.savez(file, **arrays)
+    write_json(folder / "policy.json", header)
 
 
 def load_policy(folder: str | os.PathLike[str]) -> Policy:
@@ -73,23 +94,17 @@ def load_policy(folder: str | os.PathLike[str]) -> Policy:
 
 
 def _read_header(path: Path) -> tuple[str, int]:
-    try:
-        header = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not JSON: {error}") from error
+    header = read_json(path)
+    check_format(path, header, FORMAT_VERSION)
     match header:
-        case {"format_version": version} if version != FORMAT_VERSION:
-            raise ValueError(f"{path} has format version {version!r}; this release reads {FORMAT_VERSION}")
-        case {"format_version": _, "task": str(task_id), "layers": int(depth)} if depth > 0:
+        case {"task": str(task_id), "layers": int(depth)} if depth > 0:
             return task_id, depth
     raise ValueError(f"{path} does not describe a policy; expected format_version, task and layers")
 
 
 def _read_layers(path: Path, depth: int) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is damaged: it is not an npz archive")
+    arrays = read_arrays(path)
     try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return tuple((arrays[f"weight_{i}"], arrays[f"bias_{i}"]) for i in range(depth))
-    except (KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
+        return tuple((arrays[f"weight_{i}"], arrays[f"bias_{i}"]) for i in range(depth))
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks {error}") from error

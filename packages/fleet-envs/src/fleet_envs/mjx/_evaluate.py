@@ -1,62 +1,68 @@
 """Whole episodes of a policy in MJX."""
 
-from collections.abc import Callable
+import itertools
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from fleet_envs._episodes import Episodes
+from fleet_envs._episodes import Episodes, Recorder, Snapshot, snapshot
+from fleet_envs._policy import Policy
+from fleet_envs._setup import HIDDEN_SIZES
+from fleet_envs._simulators import OnSteps
 from fleet_envs.mjx._env import FleetState, MJXFleetEnv
+
+MOST_SCAN_STEPS = 50  # the messages' delays of one scan wait on the device, mostly as NaN
 
 
 class Evaluator:
     """Plays every policy from the same starts and channels. `env` must record.
 
-    Policies act on NumPy arrays outside the compiled step, so one compilation serves them all.
+    The weights are an argument of the compiled scan, so one compilation serves all trained policies and the
+    scripted one.
     """
 
     def __init__(self, env: MJXFleetEnv, num_envs: int, seed: int) -> None:
-        self._env = env
-        # Folded in, so that a training run with the same seed does not meet these episodes.
-        keys = jax.random.split(jax.random.fold_in(jax.random.PRNGKey(seed), 2**31 - 1), num_envs)
-        self._first = jax.jit(jax.vmap(env.reset))(keys)
-        self._step = jax.jit(jax.vmap(env.step))
+        self._env, self._num_envs, task = env, num_envs, env.task
+        self._length = max(n for n in range(1, MOST_SCAN_STEPS + 1) if task.episode_steps % n == 0)
+        sizes = itertools.pairwise((task.robot_observation_size, *HIDDEN_SIZES, task.robot_action_size))
+        self._no_layers = tuple((np.zeros(s, np.float32), np.zeros(s[1], np.float32)) for s in sizes)
 
-    def __call__(
-        self, policy: Callable[[np.ndarray], np.ndarray], on_step: Callable[[], Any] = lambda: None
-    ) -> Episodes:
-        task, network = self._env.task, self._env.network
-        state: FleetState = self._first
-        obs = np.asarray(state.obs)
-        num_envs = len(obs)
-        returns = np.zeros(num_envs)
-        positions_m, task_states, delays_s, aoi_s = [], [], [], []
-        for _ in range(task.episode_steps):
-            action = policy(obs.reshape(num_envs, task.num_robots, -1))
-            state = self._step(state, action.reshape(num_envs, -1))
-            obs, reward, qpos, task_state = jax.device_get(
-                (state.obs, state.reward, state.data.qpos, state.task)
-            )
-            returns += reward
-            positions_m.append(qpos[0].reshape(-1, 2).copy())
-            task_states.append(jax.tree.map(lambda leaf: leaf[0].copy(), task_state))
-            if state.network_outputs is not None:
-                delay_s = np.asarray(state.network_outputs["msg_delay_s"])
-                delays_s.append(delay_s[~np.isnan(delay_s)])
-                aoi_s.append(np.asarray(state.network_outputs["aoi_s"]))
-            on_step()
+        @jax.jit
+        def reset(seed: jax.Array) -> FleetState:
+            # Folded in, so that a training run with the same seed does not meet these episodes.
+            keys = jax.random.split(jax.random.fold_in(jax.random.PRNGKey(seed), 2**31 - 1), num_envs)
+            return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), jax.vmap(env.reset)(keys))  # none weak
 
-        counters = None
-        if network is not None and state.network is not None:
-            counts = network.counters(state.network)
-            fates = "offered", "delivered", "refused", "expired", "lost", "queued"
-            counters = {fate: int(np.asarray(counts[fate]).sum()) for fate in fates}
-        return Episodes(
-            returns=returns,
-            position_m=np.stack(positions_m),
-            task_states=jax.tree.map(lambda *leaves: np.stack(leaves), *task_states),
-            delays_s=np.concatenate(delays_s) if delays_s else None,
-            aoi_s=np.stack(aoi_s) if aoi_s else None,
-            counters=counters,
+        self._first = reset(seed)
+        self._scan = jax.jit(
+            lambda state, *rest: jax.lax.scan(partial(self._step, *rest), state, length=self._length)
+        )
+
+    def __call__(self, policy: Policy | None, on_steps: OnSteps) -> Episodes:
+        state, network, recorder = self._first, self._env.network, Recorder(self._num_envs)
+        layers = self._no_layers if policy is None else policy.layers
+        scripted = np.full(self._env.task.robot_action_size, policy is None)  # by action
+        scripted[-1] = policy is None or policy.scripted_send
+        for _ in range(self._env.task.episode_steps // self._length):
+            state, steps = self._scan(state, layers, scripted)
+            recorder.add(jax.device_get(steps))
+            on_steps(self._length)
+        recorder.end_batch({} if network is None else network.counters(jax.device_get(state.network)))
+        return recorder.episodes()
+
+    def _step(
+        self, layers: Any, scripted: jax.Array, state: FleetState, _: None
+    ) -> tuple[FleetState, Snapshot]:
+        task, count = self._env.task, self._num_envs
+        obs = learnt = state.obs.reshape(count, task.num_robots, -1)
+        for weight, bias in layers:
+            learnt = jnp.tanh(jnp.matmul(learnt, weight, precision="highest") + bias)
+        action = jnp.where(scripted, task.scripted_policy(obs), learnt)
+        state = jax.vmap(self._env.step)(state, action.reshape(count, -1))
+        position_m = state.data.qpos.reshape(count, -1, 2)
+        return state, snapshot(
+            task, state.task, position_m, state.reward, state.metrics, state.network_outputs
         )

@@ -1,0 +1,94 @@
+"""`fleet-envs eval`: one policy on several networks, with confidence intervals."""
+
+from argparse import Namespace
+from typing import Any
+
+from tqdm import tqdm
+
+from fleet_envs._commands import options
+from fleet_envs._episodes import PREFIXES, Episodes
+from fleet_envs._files import write_json
+from fleet_envs._requirements import versions
+from fleet_envs._setup import Setup
+from fleet_envs._simulators import open_simulator
+from fleet_envs._statistics import Estimate, link_estimates, mean_of
+from fleet_envs._table import format_table
+from fleet_envs._tasks.protocol import Task
+
+FORMAT_VERSION = 1
+# By a direction's figure: its row in the table, and the factor to that row's unit.
+LINK_ROWS = {
+    "delay_p50_s": ("delay, median (ms)", 1000),
+    "delay_p95_s": ("delay, 95% (ms)", 1000),
+    "delay_p99_s": ("delay, 99% (ms)", 1000),
+    "aoi_mean_s": ("age of information (ms)", 1000),
+    "dropped_share": ("dropped (%)", 100),
+}
+
+
+def main(args: Namespace) -> None:
+    policy = options.saved_policy(args)
+    task = options.complete(args)
+    setups, folder = _setups(args), options.new_folder(args)
+    networks = {}
+    for name, setup in setups.items():
+        with open_simulator(setup) as simulator:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tqdm(total=simulator.evaluation_steps, desc=name, unit="step") as bar:
+                episodes = simulator.evaluate(policy, bar.update)
+        networks[name] = {"level": setup.level, **simulator.facts, **_figures(episodes)}
+        header = {"options": vars(args), "versions": versions(), "headline": task.headline._asdict()}
+        write_json(folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": networks})
+
+    played = args.policy or "the scripted policy"
+    print(f"{args.task}, fleet of {args.robots}, {played}; {simulator.title}")
+    print(f"{args.episodes} episodes on each network, with 95% confidence intervals\n")
+    print(_table(task, networks))
+    print(f"\nwrote {folder / 'eval.json'}")
+
+
+def _setups(args: Namespace) -> dict[str, Setup]:
+    """One for each level and each preset, or the task's own if there is none."""
+    setups = {level: options.make_setup(args, level, None) for level in args.level or ()}
+    setups |= {preset: options.make_setup(args, None, preset) for preset in args.preset or ()}
+    if setups:
+        return setups
+    own = options.make_setup(args, None, None)
+    return {own.level: own}
+
+
+def _figures(episodes: Episodes) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        name: mean_of(samples)._asdict() | {"episodes": samples.tolist()}
+        for name, samples in (("return", episodes.returns), ("headline", episodes.headlines))
+    }
+    for direction, link in episodes.links.items():
+        figures[direction] = {name: estimate._asdict() for name, estimate in link_estimates(link).items()}
+        figures[direction]["messages"] = {fate: int(count.sum()) for fate, count in link.counts.items()}
+    return figures
+
+
+def _table(task: Task, networks: dict[str, dict[str, Any]]) -> str:
+    columns, headline = networks.values(), task.headline
+    better = "higher" if headline.higher_is_better else "lower"
+    rows = [
+        ["", *networks],
+        ["return", *(_cell(column["return"]) for column in columns)],
+        [f"{headline.name} ({headline.unit}; {better} is better)", *(_cell(c["headline"]) for c in columns)],
+    ]
+    for direction in PREFIXES:
+        if any(direction in column for column in columns):
+            for name, (label, factor) in LINK_ROWS.items():
+                cells = (_cell(column.get(direction, {}).get(name), factor) for column in columns)
+                rows.append([f"{direction} {label}", *cells])
+    return format_table(rows)
+
+
+def _cell(figure: dict[str, Any] | None, factor: float = 1) -> str:
+    if figure is None:
+        return "-"
+    value, *ends = (factor * figure[name] for name in Estimate._fields if figure[name] is not None)
+    decimals = next(
+        (places for places, size in enumerate((100, 10, 1)) if abs(value) >= size), 3 * bool(value)
+    )
+    return f"{value:.{decimals}f}" + (" [{1:.{0}f}, {2:.{0}f}]".format(decimals, *ends) if ends else "")

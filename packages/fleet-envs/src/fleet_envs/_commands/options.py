@@ -1,0 +1,106 @@
+"""From the options that commands share to a `Setup`, a policy and a folder."""
+
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet_envs._names import check_name
+from fleet_envs._network_config import fit_config, network_config
+from fleet_envs._policy import Policy, load_policy
+from fleet_envs._setup import Setup
+from fleet_envs._tasks import make_task
+from fleet_envs._tasks.protocol import Task
+from net_core import LEVELS, NRConfig, load_config, make_engine, presets
+
+DEFAULTS = {"task": "Hazard-v0", "sim": "mjx", "backend": "auto", "robots": 16, "episodes": 16, "seed": 0}
+BACKENDS = ("auto", "reference", "eager", "graph", "numba", "triton")
+PRESET_LEVEL = "L2"
+
+
+def fill(args: Namespace, values: Mapping[str, object]) -> None:
+    """Set the options that were not given."""
+    for name, value in values.items():
+        if getattr(args, name) is None:
+            setattr(args, name, value)
+
+
+def complete(args: Namespace) -> Task:
+    """Fill in and check every shared option but the network's."""
+    fill(args, DEFAULTS)
+    check_name("backend", args.backend, BACKENDS)
+    if args.sim == "mjx":
+        fill(args, {"impl": "jax"})
+    elif args.impl is not None:
+        raise ValueError("--impl needs --sim mjx")
+    return make_task(args.task, args.robots)
+
+
+def make_setup(
+    args: Namespace, level: str | None, preset: str | None, config: NRConfig | None = None
+) -> Setup:
+    """The completed options on one network.
+
+    A level of None is the preset's, or the task's own. `config` stands in for the preset and the file.
+    """
+    task = make_task(args.task, args.robots)
+    level = level or (PRESET_LEVEL if preset else task.default_level)
+    check_name("level", level, LEVELS)
+    return Setup(
+        task_id=args.task,
+        robots=args.robots,
+        level=level,
+        config=config or _network(task, level, preset, args.config),
+        backend=args.backend,
+        sim=args.sim,
+        impl=args.impl or "jax",
+        episodes=args.episodes,
+        seed=args.seed,
+    )
+
+
+def single_setup(args: Namespace, config: NRConfig | None = None) -> Setup:
+    """For a command with one network. It completes `args`."""
+    complete(args)
+    setup = make_setup(args, args.level, args.preset, config)
+    args.level = setup.level
+    return setup
+
+
+def _network(task: Task, level: str, preset: str | None, path: Path | None) -> NRConfig:
+    config = network_config(task, level, None)
+    if preset is not None:
+        check_name("preset", preset, presets.__all__)
+        if level != PRESET_LEVEL:
+            raise ValueError(f"--preset needs level {PRESET_LEVEL}, not {level}")
+        config = fit_config(task, getattr(presets, preset)())
+    if path is not None:
+        config = network_config(task, level, load_config(path, config))
+        make_engine(
+            level, 1, 1, "cpu", config, "reference"
+        )  # refuses the settings that the level would ignore
+    return config
+
+
+def saved_policy(args: Namespace) -> Policy | None:
+    """The policy of `--policy`, whose task is the default."""
+    if args.policy is None:
+        return None
+    policy = load_policy(args.policy)
+    fill(args, {"task": policy.task_id})
+    if policy.task_id != args.task:
+        make_task(args.task)  # a misspelling gets its suggestion
+        raise ValueError(f"the policy in {args.policy} is for {policy.task_id}, not {args.task}")
+    return policy
+
+
+def new_folder(args: Namespace) -> Path:
+    """Where the results will go. It is not created yet."""
+    folder = args.out or Path("runs") / f"{args.command}-{time.strftime('%Y%m%d-%H%M%S')}"
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ValueError(f"{folder} already exists; give --out a new or empty folder")
+    return folder
+
+
+def network_name(level: str, preset: str | None, path: Path | None) -> str:
+    return "+".join(filter(None, (level, preset, path.name if path else None)))

@@ -1,0 +1,49 @@
+"""What `run` and `train` say at their start, and write at their end."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fleet_envs._commands.options import network_name
+from fleet_envs._episodes import PREFIXES, Episodes
+from fleet_envs._files import write_json
+from fleet_envs._picture import draw_fleet
+from fleet_envs._setup import Setup
+from fleet_envs._simulators import Simulator
+from fleet_envs._statistics import summary
+
+
+def describe(args: Namespace) -> str:
+    return (
+        f"{args.task}, fleet of {args.robots}, network {network_name(args.level, args.preset, args.config)}"
+    )
+
+
+def announce(args: Namespace, simulator: Simulator) -> dict[str, Any]:
+    """Say what will run where, and return the same for the summary."""
+    backend = simulator.facts["backend"]
+    print(f"{describe(args)}{f' on {backend}' if backend else ''}; {simulator.title}", flush=True)
+    return {"options": vars(args), **simulator.facts}
+
+
+def report(
+    args: Namespace, setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str, Any], folder: Path
+) -> None:
+    figures, headline = summary(episodes), setup.task.headline
+    result = f"{policy_name}: return {figures['return']:.1f}"
+    draw_fleet(setup, episodes, f"{describe(args)}, {result}", folder / "fleet.png")
+    write_json(folder / "summary.json", facts | figures)
+    print(result)
+    print(f"{headline.name}: {figures['headline']:.3g} {headline.unit}")
+    for direction in episodes.links:
+        prefix, label = PREFIXES[direction], "downlink " * (direction == "downlink")
+        counts = ", ".join(f"{count:,} {fate}" for fate, count in figures[f"{prefix}messages"].items())
+        print(f"{label}messages: {counts}")
+        print(f"{label}age of information: mean {figures[f'{prefix}aoi_mean_s']:.2f} s")
+        if f"{prefix}delay_median_s" in figures:
+            median_s, p95_s = figures[f"{prefix}delay_median_s"], figures[f"{prefix}delay_p95_s"]
+            print(f"{label}delay: median {median_s:.3f} s, 95% within {p95_s:.3f} s")
+
+
+def list_files(folder: Path) -> None:
+    print(f"wrote {folder}: {', '.join(sorted(path.name for path in folder.iterdir()))}")

@@ -1,0 +1,1 @@
+"""Evaluation and training for the simulators in torch: the kinematic one and Isaac Lab."""

@@ -1,0 +1,67 @@
+"""MJX with Brax, for the commands."""
+
+from functools import cached_property
+from pathlib import Path
+
+import jax
+
+from fleet_envs._checkpoint import Checkpoint
+from fleet_envs._episodes import Episodes
+from fleet_envs._policy import Policy
+from fleet_envs._setup import Plan, Setup
+from fleet_envs._simulators import OnRound, OnSteps, ignore
+from fleet_envs.mjx import _ppo
+from fleet_envs.mjx._env import MJXFleetEnv
+from fleet_envs.mjx._evaluate import Evaluator
+
+
+class MJXSimulator:
+    """A `Simulator`. Evaluation and training each compile when they are first used."""
+
+    def __init__(self, setup: Setup, plan: Plan | None) -> None:
+        self._setup, self._plan = setup, plan
+        self._start: Checkpoint | None = None
+        self._env = self._make_env(record=plan is None)
+        device = jax.local_devices()[0].device_kind
+        devices = 1 if plan is None else _ppo.local_devices(plan.envs) * jax.process_count()
+        self.title = f"MJX ({setup.impl}) on {device}" + f", {devices} devices" * (devices > 1)
+        backend = None if self._env.network is None else self._env.network.backend_name
+        self.facts = {"backend": backend, "device": device, "jax": jax.__version__}
+        self.evaluation_steps = self._env.task.episode_steps
+
+    def _make_env(self, *, record: bool) -> MJXFleetEnv:
+        setup = self._setup
+        return MJXFleetEnv(
+            setup.task_id,
+            level=setup.level,
+            num_robots=setup.robots,
+            config=None if setup.level == "off" else setup.config,
+            backend=setup.backend,
+            impl=setup.impl,
+            record=record,
+        )
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        env = self._env if self._plan is None else self._make_env(record=True)
+        return Evaluator(env, self._setup.episodes, self._setup.seed)
+
+    def evaluate(self, policy: Policy | None, on_steps: OnSteps = ignore) -> Episodes:
+        return self._evaluator(policy, on_steps)
+
+    def restore(self, checkpoint: Checkpoint | Path) -> Checkpoint:
+        if isinstance(checkpoint, Path):
+            raise ValueError(f"{checkpoint} is of a run in Isaac Lab; go on from it with --sim isaac")
+        _ppo.restored_params(self._env.task, checkpoint)  # to refuse it now
+        self._start = checkpoint
+        return checkpoint
+
+    def train(self, on_round: OnRound = ignore) -> Policy:
+        assert self._plan is not None, "the simulator was opened without a plan"
+        return _ppo.train(self._env, self._plan, self._setup.seed, self._start, on_round)
+
+    def export(self, folder: Path) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
