@@ -7,28 +7,35 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-# Longest first. The engine's tests are the longest by far, so they run as two.
+# Longest first, so that the cores finish together.
 SUITES = {
     "isaac": "isaac:test",
-    "backends": "package.net-core:test -k test_backends",
     "fleet-envs": "package.fleet-envs:test",
     "net-core": "package.net-core:test --ignore packages/net-core/tests/test_backends.py",
+    "backends": "package.net-core:pytest packages/net-core/tests/test_backends.py",
     "root": "default:pytest tests",
+    "install": "default:check-install mjx net-wire",
     "net-mjx": "package.net-mjx:test",
-    "latest": "latest:test",
     "net-gym": "package.net-gym:test",
     "net-isaac": "package.net-isaac:test",
     "net-wire": "package.net-wire:test",
+    "docs": "docs:build",
 }
+# Without bytecode on disk, each process that a test starts would compile torch again.
+UNSET = ("HATCH_ENV_ACTIVE", "PYTHONDONTWRITEBYTECODE")
+
+
+def variables() -> dict[str, str]:
+    # The tests' tensors are tiny, and a suite's idle threads would spin on its neighbour's core.
+    return {key: value for key, value in os.environ.items() if key not in UNSET} | {"OMP_NUM_THREADS": "1"}
 
 
 def run(name: str) -> bool:
     start = time.monotonic()
-    # The tests' tensors are tiny, and a suite's idle threads would spin on its neighbour's core.
-    variables = {key: value for key, value in os.environ.items() if key != "HATCH_ENV_ACTIVE"}
-    variables |= {"OMP_NUM_THREADS": "1"}
     command = ["hatch", "run", *SUITES[name].split()]
-    done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    done = subprocess.run(
+        command, env=variables(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     print(f"\n# {name}: {' '.join(command)} ({time.monotonic() - start:.0f} s)\n{done.stdout}", flush=True)
     return done.returncode == 0
 
@@ -41,6 +48,8 @@ def main() -> None:
     if unknown := set(args.suites) - SUITES.keys():
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
     names = ["isaac"] * args.isaac + (args.suites or list(SUITES)[1:])
+    if {"net-core", "backends"} <= set(names):  # they share an environment, and must not both create it
+        subprocess.run(["hatch", "run", "package.net-core:python", "-V"], env=variables(), check=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failed = [name for name, passed in zip(names, pool.map(run, names), strict=True) if not passed]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -20,3 +20,4 @@ jobs:
       - run: .ci/run
         env:
           UV_TORCH_BACKEND: cpu # the runner has no GPU, and little disk
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # the same for pip

@@ -1,0 +1,92 @@
+"""Installs and runs the packages as a user would, each case in a clean environment outside the checkout.
+
+The case "mjx" installs fleet-envs[mjx] from wheels, with the newest JAX, Brax and MuJoCo, and trains. "git"
+does the same from this repository's last commit. A package's name installs it alone and runs its README.
+"""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from pathlib import Path
+
+from release import PACKAGES, ROOT, build
+
+CASES = ["mjx", "git", *PACKAGES]
+MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
+
+
+def run(folder: Path, *command: str | Path) -> None:
+    print("$", shlex.join(map(str, command)), flush=True)
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if subprocess.run(command, cwd=folder, env=variables).returncode:
+        sys.exit("The last command failed.")
+
+
+def pip(folder: Path, python: str | Path, *arguments: str | Path) -> None:
+    run(folder, sys.executable, "-m", "pip", "--python", python, *arguments, "-q", "-c", "../constraints.txt")
+
+
+def fill_dist(work: Path) -> None:
+    """Our wheels, and those that they need. With ours named as files, pip asks no index for our names."""
+    for name in PACKAGES:
+        build(ROOT / "packages" / name, work / "dist")
+    ours = sorted(path.name for path in work.glob("dist/*.whl"))
+    pip(work / "dist", sys.executable, "download", *ours, "fleet-envs[mjx]")
+
+
+def train(folder: Path, scripts: Path) -> None:
+    run(folder, scripts / "fleet-envs", *MAIN_JOB.split())
+    report = json.loads((folder / "trained/curve.json").read_text(encoding="utf-8"))
+    before, after = (report["curve"][n]["return"] for n in (0, -1))
+    if not before < 0.5 * report["scripted_return"] < 0.7 * report["scripted_return"] < after:
+        sys.exit(f"The policy did not learn: {report}")
+
+
+def run_readme(folder: Path, scripts: Path, name: str) -> None:
+    readme = (ROOT / "packages" / name / "README.md").read_text(encoding="utf-8")
+    if not (examples := re.findall(r"^```python\n(.*?)^```", readme, re.M | re.S)):
+        sys.exit(f"The README of {name} has no example.")
+    (folder / "example.py").write_text("".join(examples), encoding="utf-8")
+    run(folder, scripts / "python", "example.py")
+
+
+def check(case: str, work: Path) -> None:
+    if case == "git":
+        source = [f"fleetnet[mjx] @ git+{ROOT.as_uri().replace('file://', 'file://localhost')}"]
+    else:
+        if not (work / "dist").exists():
+            fill_dist(work)
+        source = ["--no-index", "--find-links", "../dist", "fleet-envs[mjx]" if case == "mjx" else case]
+    with tempfile.TemporaryDirectory(dir=work) as temporary:
+        folder, scripts = Path(temporary), Path(temporary, "venv/bin")
+        venv.create(scripts.parent, symlinks=True)
+        pip(folder, scripts / "python", "install", "--no-compile", *source)
+        if case in PACKAGES:
+            run_readme(folder, scripts, case)
+        else:
+            train(folder, scripts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
+    cases = parser.parse_args().cases or CASES
+    if unknown := set(cases) - set(CASES):
+        parser.error(f"no case is called {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as work:
+        Path(work, "constraints.txt").write_text("torch==2.13.0\n", encoding="utf-8")
+        for case in cases:
+            start = time.monotonic()
+            check(case, Path(work))
+            print(f"{case}: passed in {time.monotonic() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
