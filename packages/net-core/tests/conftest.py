@@ -78,7 +78,7 @@ def compare(assert_same_bits):
     must reach the state after it: by induction, a run of its own would be the same. Its cost lies in the
     number of torch calls, so it takes all steps whose inputs have one form at once, as one large batch.
 
-    `source` is a `Traffic` of your own, and `others` are (device, backend) pairs. Returns each step's outputs.
+    `source` is a `Traffic` of your own, and `others` are (device, backend) pairs. Returns the outputs.
     """
 
     def run(level, config, robots, steps, envs=5, others=None, source=None):

@@ -1,5 +1,6 @@
 """Every backend, on every device, gives the bits of the reference on the CPU."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -73,6 +74,22 @@ L2_OPTIONS = {
 @pytest.mark.parametrize("name", L2_OPTIONS)
 def test_backends_agree_on_the_options_of_l2(compare, name):
     compare("L2", L2_OPTIONS[name], 7, steps=60)
+
+
+@pytest.mark.parametrize("part", ["state", "outputs"])
+def test_the_comparison_finds_one_wrong_bit_in_a_late_step(compare, monkeypatch, part):
+    from net_core._backends.numba_kernel import NumbaKernel
+
+    launch, steps = NumbaKernel.__call__, itertools.count()
+
+    def faulty(kernel, state, inputs, outputs):
+        launch(kernel, state, inputs, outputs)
+        if next(steps) == 271:
+            (state["robot"] if part == "state" else outputs["queue_len"]).view(-1)[-1] ^= 1
+
+    monkeypatch.setattr(NumbaKernel, "__call__", faulty)
+    with pytest.raises(AssertionError, match="differs on numba in step 271"):
+        compare("L1", CONFIGS[16], 16, steps=300)
 
 
 def test_threads_change_nothing(compare):
