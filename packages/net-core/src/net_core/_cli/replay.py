@@ -1,0 +1,134 @@
+"""Rerun a recording, say where it first differs, plot it, or explain a message's delay.
+
+The exit status is 1 if it differs.
+"""
+
+import argparse
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from net_core._checks import check_choice, check_whole
+from net_core._files.playback import Playback
+from net_core._files.toml import load_config
+from net_core._replay.account import story
+from net_core._replay.difference import first_difference
+from net_core._replay.history import History, Rerun, delay_quantile_s
+from net_core._replay.journey import Sender, Slowest, follow
+from net_wire import FormatError
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="the recording")
+    add("--level", help="rerun at this level (the recording's)")
+    add("--config", type=Path, help="a TOML file of the settings to change")
+    add("--device", default="cpu", help="where to run (%(default)s)")
+    add("--backend", default="auto", help="the backend (%(default)s: the device's fastest)")
+    add("--plot", type=Path, help="draw delay, age of information and load into this .png, .svg or .pdf")
+    add("--robot", type=int, help="explain the delay of one of this robot's messages")
+    add("--env", type=int, help="that robot's environment (0)")
+    add("--step", type=int, help="the step of the recording that captured the message (the slowest one's)")
+    add("--downlink", action="store_true", help="explain a message to the robot")
+
+
+def run(args: argparse.Namespace) -> int:
+    playback = partial(Playback, args.file, device=args.device, backend=args.backend, messages=True)
+    if args.plot:
+        _check_plot(args.plot)
+    chosen = playback(args.level)
+    if args.config:
+        chosen = playback(args.level, load_config(args.config, base=chosen.engine.config))
+    sender, header, level = _sender(args, chosen), chosen.recording.header, chosen.engine.level
+    reruns = {level: Rerun(chosen)}
+    if not chosen._exact:
+        changed = f"{level} with {args.config.name}" if args.config else level
+        reruns = {f"{header.level} as recorded": Rerun(playback()), changed: Rerun(chosen)}
+    slowest = Slowest(chosen, sender) if sender else None
+
+    steps, compared, difference, damage = 0, False, None, None
+    try:
+        for results in zip(*reruns.values(), strict=True):
+            (step, original), (_, outputs) = results[0], results[-1]
+            expected = step.outputs or ({} if chosen._exact else original)
+            compared |= bool(expected)
+            if not difference and (found := first_difference(expected, outputs)):
+                difference = f"First difference in step {steps}, {found}."
+            if slowest:
+                slowest.see(steps, step, outputs)
+            steps += 1
+    except FormatError as error:  # the steps before it are still worth a report
+        damage = error
+
+    shape = f"{steps:,} steps of {header.num_envs:,} environments with {header.num_robots:,} robots"
+    print(f"{args.file}: {shape}, at {header.level}.")
+    if chosen.recording.complete is False:
+        print("Its writer did not close it: these are its whole steps.")
+    if steps:
+        print(
+            difference or ("Every output has the same bits." if compared else "It has no outputs to compare.")
+        )
+        for label, rerun in reruns.items():
+            for direction, history in rerun.histories.items():
+                print(f"{label}, {direction}: {_summary(history)}")
+        if args.plot:
+            from net_core._replay.picture import draw
+
+            draw(reruns, f"{args.file.name}: {shape}", args.plot)
+            print(f"Drew {args.plot}.")
+    if damage:
+        raise damage
+    if sender and slowest:
+        _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
+    return int(difference is not None)
+
+
+def _check_plot(path: Path) -> None:
+    check_choice("the suffix of --plot", path.suffix.lower(), (".png", ".svg", ".pdf"))
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot is {path}, but the folder {path.parent} does not exist")
+    if find_spec("matplotlib") is None:
+        raise ModuleNotFoundError("--plot needs matplotlib: `pip install matplotlib`")
+
+
+def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:
+    engine = playback.engine
+    if args.robot is None:
+        if args.env is not None or args.step is not None or args.downlink:
+            raise ValueError("--env, --step and --downlink choose a message to explain, and need --robot")
+        return None
+    if engine.level == "off":
+        raise ValueError("level 'off' carries no messages to explain: pass another --level")
+    if args.downlink and not engine.config.downlink:
+        raise ValueError("--downlink needs a recording with a downlink")
+    env = check_whole("--env", args.env or 0, 0, engine.num_envs - 1)
+    robot = check_whole("--robot", args.robot, 0, engine.num_robots - 1)
+    return Sender(env, robot, "downlink" if args.downlink else "uplink")
+
+
+def _summary(history: History) -> str:
+    delays = history["delays"].sum(0)
+    parts = [f"{delays.sum():,.0f} delivered"]
+    if delays.any():
+        median, high = (1000 * delay_quantile_s(delays, share) for share in (0.5, 0.95))
+        parts.append(f"delay {median:.1f} ms (median) and {high:.1f} ms (95th percentile)")
+    parts.append(f"mean age {1000 * history['aoi_s'].sum() / history.steps:.1f} ms")
+    if "airtime_s" in history and (available_s := history["available_s"].sum()):
+        shares = np.ravel(history["airtime_s"].sum(0) / available_s)
+        parts.append(f"{' / '.join(f'{share:.1%}' for share in shares)} of the carrier granted")
+    return ", ".join(parts)
+
+
+def _explain(playback: Playback, sender: Sender, capture: int | None, steps: int) -> None:
+    whose = f"{sender.direction} message of robot {sender.robot} in environment {sender.env}"
+    if capture is None or not steps:
+        print(f"\nNo {whose} was captured and delivered. Choose one that was not with --step.")
+        return
+    journey = follow(playback, sender, check_whole("--step", capture, 0, steps - 1))
+    if journey is None:
+        raise ValueError(f"step {capture} has no {whose}")
+    engine = playback.engine
+    print(f"\nThe {whose} from step {capture}, at {engine.level}:")
+    print(*story(journey, engine.level, engine.config, sender.direction == "uplink"), sep="\n")

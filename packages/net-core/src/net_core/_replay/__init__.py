@@ -1,0 +1,1 @@
+"""What `net-core replay` finds out about a recording."""

@@ -1,0 +1,137 @@
+"""The explanation of a message agrees with what the engine reports of it."""
+
+import math
+from collections import Counter
+
+import pytest
+import torch
+
+from net_core import MacConfig, NetModule, NRConfig, PhyConfig, Playback, StackConfig, presets
+from net_core._replay import account
+from net_core._replay.journey import Event, Journey, Sender, follow
+
+SMALL = {"control_step_ms": 1000 / 240, "msg_sizes": (60, 900), "queue_depth": 3, "timeout_ms": 45}
+ERRORS = {
+    "phy": PhyConfig(target_bler=0.4),
+    "mac": MacConfig(max_transmissions=2),
+    "stack": StackConfig(rlc_retry_ms=5),
+}
+CASES = {
+    "L2": ("L2", NRConfig(downlink=True, **SMALL, **ERRORS), "uplink"),
+    "L2 downlink": ("L2", NRConfig(downlink=True, **SMALL, **ERRORS), "downlink"),
+    "lena": ("L2", presets.lena(**SMALL), "uplink"),
+    "L2-legacy": ("L2-legacy", NRConfig(**SMALL), "uplink"),
+}
+ENVS, ROBOTS = 2, 3
+
+
+def record(path, level, config, steps, seed=0):
+    """Returns the delay of each delivered message by (direction, env, robot, capture step)."""
+    net = NetModule(level, ENVS, ROBOTS, "cpu", config, seed=seed, messages=True)
+    generator, delays_s = torch.Generator().manual_seed(seed), {}
+    prefixes = {"uplink": "", "downlink": "dl_"} if config.downlink else {"uplink": ""}
+    with net.record(path):
+        for _ in range(steps):
+            draws = torch.rand(2, ENVS, ROBOTS, generator=generator)
+            send = (draws[0] < 0.3).int() + (draws[0] < 0.08)
+            sends = {f"{prefix}send": send for prefix in prefixes.values()}
+            out = net.step(None, snr_db=draws[1] * 20 - 2, **sends)
+            for direction, prefix in prefixes.items():
+                for at in map(tuple, (out[f"{prefix}msg_delay_s"] >= 0).nonzero().tolist()):
+                    key = direction, *at[:2], out[f"{prefix}msg_cap"][at].item()
+                    delays_s[key] = out[f"{prefix}msg_delay_s"][at].item()
+    return delays_s
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_causes_add_up_to_the_engines_delay(case, tmp_path):
+    level, config, direction = CASES[case]
+    delays_s = record(tmp_path / "run", level, config, steps=60)
+    ranked = sorted((delay_s, key[1:]) for key, delay_s in delays_s.items() if key[0] == direction)
+    playback, causes = Playback(tmp_path / "run"), set()
+    for delay_s, (env, robot, capture) in (*ranked[: -2 : len(ranked) // 3], *ranked[-2:]):
+        journey = follow(playback, Sender(env, robot, direction), capture)
+        spent_us = account.account_for(journey, level, config, direction == "uplink").spent_us
+        assert (journey.fate, journey.delay_s) == ("delivered", delay_s)
+        assert min(spent_us.values()) >= 0 and sum(spent_us.values()) == pytest.approx(delay_s * 1e6, abs=1)
+        causes |= {cause for cause, us in spent_us.items() if us}
+    assert {account.AIR, account.BEHIND, account.GRANTS} <= causes
+    assert (account.REQUEST in causes) == (direction == "uplink")
+    assert account.REPEATS in causes or case == "lena"
+
+
+def test_a_lone_message_follows_the_frame(tmp_path):
+    config = CASES["L2"][1]
+    net = NetModule("L2", ENVS, ROBOTS, "cpu", config, messages=True)
+    send = torch.tensor([[0, 0, 0], [0, 1, 0]])
+    with net.record(tmp_path / "run"):
+        for t in range(3):
+            net.step(None, send * (t == 0), snr_db=torch.full((ENVS, ROBOTS), 60.0))
+    journey = follow(Playback(tmp_path / "run"), Sender(1, 1, "uplink"), 0)
+    result = account.account_for(journey, "L2", config, True)
+    # DDDSU has its uplink slot at 2 ms. The grant comes 2.5 ms after the request, and holds all 98 bytes.
+    assert [(at_us, text[:21]) for at_us, text in result.lines] == [
+        (2000, "asks for a grant"),
+        (4500, "sends bytes 0 to 98 i"),
+    ]
+    spent_us = {cause: us for cause, us in result.spent_us.items() if us}
+    assert spent_us == {account.REQUEST: 4500, account.AIR: 500, account.LATENCY: 500}
+
+
+def block(at_us, start, end, decoded=True, tries=1):
+    values = {"start": start, "end": end, "payload_bytes": end - start, "decoded": decoded, "tries": tries}
+    return Event(at_us, "block", values)
+
+
+def test_each_wait_goes_to_its_cause():
+    events = [
+        block(2000, -50, 0, decoded=False),
+        block(4500, 0, 40, decoded=False),
+        block(9500, 0, 40, tries=2),
+        Event(10_000, "handover", {"source": 0, "target": 1}),
+        Event(29_500, "request", {}),
+        block(32_000, 40, 100),
+        block(34_500, 100, 300),  # the next message's
+    ]
+    journey = Journey("delivered", held_us=40_000, size_bytes=100, ahead_bytes=50, events=events)
+    result = account.account_for(journey, "L2", NRConfig(), True)
+    assert result.spent_us == {
+        account.BEHIND: 2500 + 7500,  # and then until the failed block of that message expires
+        account.REQUEST: 0,
+        account.GRANTS: 2000,
+        account.AIR: 1000,
+        account.REPEATS: 5000,
+        account.HANDOVER: 22_000,
+        account.LATENCY: 500,
+    }
+    assert (10_000, "hands over from cell 0 to cell 1") in result.lines
+
+
+@pytest.mark.parametrize(
+    ("level", "changes", "rare"),
+    [
+        ("L1", {"queue_policy": "keep_newest", "timeout_ms": 12}, {"replaced", "expired"}),
+        ("L0", {"queue_depth": 1, "timeout_ms": 12}, {"refused", "lost"}),
+    ],
+)
+def test_the_fates_are_those_of_the_counters(level, changes, rare, tmp_path):
+    config = NRConfig(**SMALL | changes)
+    net = NetModule(level, 1, 1, "cpu", config, messages=True)
+    if level == "L0":
+        net.randomize(loss=0.5)
+    sends = [2, 2, 1, 0, 1, 2, 1, 1, 0, 1, 1, 2]
+    with net.record(tmp_path / "run"):
+        for send in sends:
+            net.step(None, torch.tensor([[send]]), snr_db=torch.full((1, 1), 3.0))
+    playback = Playback(tmp_path / "run")
+    journeys = [follow(playback, Sender(0, 0, "uplink"), t) for t in range(len(sends))]
+    assert [journey is not None for journey in journeys] == [send > 0 for send in sends]
+    fates = Counter(journey.fate for journey in journeys if journey)
+    assert rare <= fates.keys()
+    fates["expired"] += fates.pop("replaced", 0)
+    fates["queued"] = fates.pop("cut off", 0)
+    assert fates == Counter({name: x.item() for name, x in net.counters().items() if name != "offered"})
+    for journey in filter(None, journeys):
+        text = "\n".join(account.story(journey, level, config, True))
+        assert ("has no MAC to explain" in text) == (journey.fate != "refused")
+        assert math.isnan(journey.delay_s) == (journey.fate != "delivered")
