@@ -1,10 +1,15 @@
 """No released name or signature changes in a way that would break a user's program."""
 
 import argparse
+from importlib import import_module
+from unittest import mock
 
 import api_snapshot
 import pytest
 from public_api import parser_names, python_names
+
+import fleet_envs
+from fleet_envs import _cli
 
 PACKAGE = {
     "__init__.py": """
@@ -59,6 +64,28 @@ def test_the_released_api_is_whole():
     released = api_snapshot.recorded()
     assert {"net_isaac.NetworkCfg", "net_core.presets.lena", "fleet-envs train"} <= released.keys()
     assert api_snapshot.breaks(released, api_snapshot.current()) == []
+
+
+SHARED_DEFAULTS = {"task": "Hazard-v0", "level": "L2-legacy", "backend": "auto", "sim": "mjx", "impl": "jax"}
+SHARED_DEFAULTS |= {"robots": 16, "episodes": 16, "seed": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [("run", {}), ("train", {"steps": 200_000, "envs": 64, "evals": 10})]
+)
+def test_the_defaults_that_a_command_fills_in_are_the_released_ones(name, own, monkeypatch):
+    """The parser, and so the snapshot, has None for them."""
+    args, module = _cli._parse([name]), import_module(f"fleet_envs._commands.{name}")
+    monkeypatch.setattr(module, "open_simulator", mock.Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        module.main(args)
+    assert {key: getattr(args, key) for key in SHARED_DEFAULTS | own} == SHARED_DEFAULTS | own
+
+
+def test_the_first_task_keeps_its_released_level():
+    from fleet_envs.mjx import MJXFleetEnv
+
+    assert fleet_envs.KinematicFleet().net.level == MJXFleetEnv().level == "L2-legacy"
 
 
 @pytest.mark.parametrize(

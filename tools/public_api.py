@@ -81,10 +81,12 @@ def _instance_attributes(owner: griffe.Class) -> set[str]:
 def _constructor(owner: griffe.Class) -> Signature:
     if "__init__" in owner.all_members:  # griffe writes one for a dataclass
         return _parameters(owner.all_members["__init__"])
-    if not owner.decorators and "NamedTuple" not in map(str, owner.bases):
+    is_tuple = "NamedTuple" in map(str, owner.bases)
+    if not (owner.decorators or is_tuple):
         return []
-    fields = [field for field in owner.attributes.values() if "property" not in field.labels]
-    return [field.name + _default(field.value, owner) for field in fields if not field.name.startswith("_")]
+    fields = [x for name, x in owner.attributes.items() if "property" not in x.labels and name[0] != "_"]
+    star = ["*"] * (bool(owner.bases) and not is_tuple)  # another library's fields take the first places
+    return star + [field.name + _default(field.value, owner) for field in fields]
 
 
 def _parameters(function: griffe.Function) -> list[str]:
