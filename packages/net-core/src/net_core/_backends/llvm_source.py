@@ -144,7 +144,8 @@ class _Writer:
                 for _ in self.guarded(self.scalar(item.args[0])):
                     self.block(item.body)
             elif item.op == "repeat":
-                for index in self.loop(item.detail[0], 1, item.detail[1]):
+                limit, going = item.detail
+                for index in self.loop("%robots" if limit is None else limit, 1, going):
                     self.scalars[item] = index
                     self.block(item.body)
             else:
@@ -301,7 +302,12 @@ class _Writer:
             column = self.emit(
                 f"select i1 {self.emit(f'icmp slt i32 {column}, {width}')}, i32 {column}, i32 0"
             )
-        rows = {"table": "0", "env": "1"}.get(buffer.axes, "%robots")
+        hidden = self.program.layout.hidden_lanes * (buffer.axes == "rows")
+
+        def row(lane: str) -> str:
+            return self.emit(f"sub i32 {lane}, {hidden}") if hidden else lane
+
+        rows = {"table": "0", "env": "1"}.get(buffer.axes, row("%robots"))
         size = self.emit(f"sext i32 {self.emit(f'mul i32 {width}, {rows}')} to i64")
         base = advance(f"%{buffer.name}.ptr", "i64", self.emit(f"mul i64 %env, {size}"))
         slot_stride = "%robots" if buffer.axes == "planes" else "1"
@@ -309,9 +315,14 @@ class _Writer:
         if column:
             base = advance(base, "i32", self.emit(f"mul i32 {column}, {slot_stride}"))
             if not wide or robot_stride == "1":
-                return "ptr", advance(base, "i32", self.first) if wide else base
+                return "ptr", advance(base, "i32", row(self.first)) if wide else base
         last = self.splat("i32", self.emit("sub i32 %robots, 1"))
         robot = self.emit(self.intrinsic(_INTS, f"smin.v{LANES}i32", (_INTS, self.robot), (_INTS, last)))
+        if hidden:
+            shifted = self.emit(f"sub {_INTS} {robot}, {self.splat('i32', str(hidden))}")
+            robot = self.emit(
+                self.intrinsic(_INTS, f"smax.v{LANES}i32", (_INTS, shifted), (_INTS, "zeroinitializer"))
+            )
         offset = self.emit(f"mul {_INTS} {robot}, {self.splat('i32', robot_stride)}")
         if not column:
             slots = self.emit(f"mul {_INTS} {self.vector(slot)}, {self.splat('i32', slot_stride)}")

@@ -50,7 +50,7 @@ class TorchMachine(Machine):
         if tensor.dtype is torch.int64:
             tensor = tensor.view(-1).view(torch.int32)
         if buffer.axes == "rows":
-            return tensor.view(num_envs, num_robots, -1).mT
+            return tensor.view(num_envs, num_robots - self.layout.hidden_lanes, -1).mT
         return tensor.view(num_envs, -1, 1) if buffer.axes == "env" else tensor
 
     def literal(self, number: float, dtype: type) -> torch.Tensor:
@@ -73,8 +73,8 @@ class TorchMachine(Machine):
         if not self._skips or mask.raw.any():
             yield
 
-    def repeat(self, limit: int, active: Var | None) -> Iterator[Value]:
-        for index in range(limit):
+    def repeat(self, limit: int | None, active: Var | None) -> Iterator[Value]:
+        for index in range(self._shape[1] if limit is None else limit):
             if self._skips and active is not None and not active.raw.any():
                 return
             yield self.lift(index, int)
@@ -85,16 +85,26 @@ class TorchMachine(Machine):
         slots = self._slots(buffer)
         if isinstance(slot, int):
             return slots[:, slot].to(torch.int32, copy=True)
-        return slots.gather(1, slot.raw.long().expand(self._shape)[:, None])[:, 0].int()
+        return slots.gather(1, self._index(slots, slot.raw))[:, 0].int()
 
     def store(self, buffer: Buffer, slot: Value | int, value: Value, mask: Value | bool) -> None:
-        slots, active = self._slots(buffer), self.lift(mask, bool).raw
+        slots = self._slots(buffer)
+        active, words = self._fit(buffer, self.lift(mask, bool).raw), self._fit(buffer, value.raw)
         if isinstance(slot, int):
-            slots[:, slot] = torch.where(active, value.raw.to(slots.dtype), slots[:, slot])
+            slots[:, slot] = torch.where(active, words.to(slots.dtype), slots[:, slot])
         else:
-            index = slot.raw.long().expand(self._shape)[:, None]
-            merged = torch.where(active, value.raw.to(slots.dtype), slots.gather(1, index)[:, 0])
+            index = self._index(slots, self._fit(buffer, slot.raw))
+            merged = torch.where(active, words.to(slots.dtype), slots.gather(1, index)[:, 0])
             slots.scatter_(1, index, merged[:, None])
+
+    def _fit(self, buffer: Buffer, lanes: torch.Tensor) -> torch.Tensor:
+        """Without the lanes that `buffer` has no place for."""
+        hidden = self.layout.hidden_lanes
+        return lanes.expand(self._shape)[:, hidden:] if hidden and buffer.axes == "rows" else lanes
+
+    @staticmethod
+    def _index(slots: torch.Tensor, slot: torch.Tensor) -> torch.Tensor:
+        return slot.long().expand(len(slots), slots.shape[2])[:, None]
 
     def input_width(self, buffer: Buffer) -> torch.Tensor:
         tensor = self._tensors.get(buffer.name)
@@ -102,7 +112,8 @@ class TorchMachine(Machine):
 
     def load_input(self, buffer: Buffer, slot: int, width: Value) -> torch.Tensor:
         if buffer.name in self._tensors and slot < input_width(self._tensors[buffer.name]):
-            return self._slots(buffer)[:, slot]
+            rows, hidden = self._slots(buffer)[:, slot], self.layout.hidden_lanes
+            return torch.nn.functional.pad(rows, (hidden, 0)) if hidden and buffer.axes == "rows" else rows
         return torch.zeros((), dtype=getattr(torch, buffer.dtype), device=self._tensors["env"].device)
 
 

@@ -70,14 +70,15 @@ class _Writer:
         )
 
     def address(self, buffer: Buffer, slot: str, width: str) -> str:
-        robots = self.num_robots
+        robots, hidden = self.num_robots, self.program.layout.hidden_lanes
+        row = f"tl.maximum(robot - {hidden}, 0)" if hidden else "robot"
         return (
             f"{buffer.name}_ptr + "
             + {
                 "table": slot,
                 "env": f"env * {width} + {slot}",
                 "planes": f"(env * {buffer.width * robots} + robot) + {slot} * {robots}",
-                "rows": f"(env * {robots} + robot) * {width} + {slot}",
+                "rows": f"(env * {robots - hidden} + {row}) * {width} + {slot}",
             }[buffer.axes]
         )
 
@@ -94,6 +95,7 @@ class _Writer:
                 return [f"if {self.name(node.args[0])}:", *body]
             case "repeat":
                 limit, going = node.detail
+                limit = self.num_robots if limit is None else limit
                 test = f"({name} < {limit})" + ("" if going is None else f" & {self.name(going)}")
                 return [f"{name} = tl.full((), 0, tl.int32)", f"while {test}:", *body, f"    {name} += 1"]
             case "write":

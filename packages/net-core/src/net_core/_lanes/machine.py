@@ -87,6 +87,7 @@ class Array:
             word = to_int(clip(word, -7.999, 7.999) * HALF_SCALE + 32768.5) - 32768
         elif self.dtype is float and self.buffer.dtype == "int32":
             word = to_bits(word)
+        only = self.machine.visible(only) if self.buffer.axes == "rows" else only
         self.machine.store(self.buffer, self._slot(index), word, self.machine.mask & only)
 
 
@@ -131,6 +132,15 @@ class Machine(ABC):
     def var(self, first: Num, scope: Scope = Scope.ROBOT) -> Var:
         return Var(self, self.lift(first, dtype_of(first)), scope)
 
+    def visible(self, condition: Any) -> Any:
+        """`condition`, but false in the hidden lanes, where inputs hold any value and outputs go nowhere."""
+        return (self.robot >= self.layout.hidden_lanes) & condition if self.layout.hidden_lanes else condition
+
+    @property
+    def visible_index(self) -> Value:
+        """Each lane's row in the inputs and outputs. It is negative in the hidden lanes."""
+        return self.robot - self.layout.hidden_lanes if self.layout.hidden_lanes else self.robot
+
     def note(self, event: str, only: Value | bool = True, **values: Num) -> None:  # noqa: B027
         """Mark an event in the active lanes where `only` holds. Most machines ignore it."""
 
@@ -167,6 +177,10 @@ class Machine(ABC):
     def loop(self, count: int) -> Iterator[Value]:
         """Run the body for 0..count-1."""
         return self.repeat(count, None)
+
+    def loop_lanes(self) -> Iterator[Value]:
+        """Run the body for each index of a lane in an environment."""
+        return self.repeat(None, None)
 
     def loop_while(self, condition: Callable[[Value], Value], limit: int) -> Iterator[Value]:
         """Run the body for 0, 1, ... in each lane until `condition(index)` fails, `limit` times at most."""
@@ -206,7 +220,7 @@ class Machine(ABC):
         self._open_fields.append((home, var))
         return var
 
-    def table(self, name: str, values: Sequence[float] | np.ndarray, dtype: type) -> Array:
+    def table(self, name: str, values: Sequence[Any] | np.ndarray, dtype: type) -> Array:
         """Constants for all lanes, flattened. Other values of the same size need no new kernel."""
         return Array(
             self, self.layout.table, *self.layout.place_table(self._prefix + name, values, dtype), dtype
@@ -258,8 +272,8 @@ class Machine(ABC):
         """Yield once; or not at all, if no lane of `mask` is set."""
 
     @abstractmethod
-    def repeat(self, limit: int, active: Var | None) -> Iterator[Value]:
-        """Yield 0..limit-1; or stop early, once no lane of `active` is set."""
+    def repeat(self, limit: int | None, active: Var | None) -> Iterator[Value]:
+        """Yield 0..limit-1, or each lane's index for None; or stop early, once no lane of `active` is set."""
 
     @abstractmethod
     def load(self, buffer: Buffer, slot: Value | int, scope: Scope) -> Any: ...

@@ -41,8 +41,12 @@ def _state_buffers() -> dict[str, Buffer]:
 
 @dataclass
 class Layout:
-    """The state's fields and the constant table, in the order in which the model first names them."""
+    """The state's fields and the constant table, in the order in which the model first names them.
 
+    The first `hidden_lanes` of each environment have state, but no rows in the inputs and outputs.
+    """
+
+    hidden_lanes: int = 0
     buffers: dict[str, Buffer] = field(default_factory=_state_buffers)
     fields: dict[str, StateField] = field(default_factory=dict)
     table: Buffer = field(default_factory=lambda: Buffer("table", "int32", "table"))

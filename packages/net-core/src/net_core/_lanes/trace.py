@@ -30,7 +30,7 @@ class Node:
         width      ()                    the input's buffer
         input      (slot, width)         the input's buffer
         branch     (condition,)          runs `body` or not
-        repeat     ()                    (limit, a variable that must hold); runs `body`; is the index
+        repeat     ()                    (limit or None, a variable that must hold); runs `body`; its index
     """
 
     id: int
@@ -68,9 +68,12 @@ class Program:
 
 
 def trace(
-    model: Callable[[Machine], None], inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]
+    model: Callable[[Machine], None],
+    inputs: Mapping[str, Buffer],
+    outputs: Mapping[str, Buffer],
+    hidden_lanes: int = 0,
 ) -> Program:
-    tracer = _Tracer(Layout(), {**inputs, **outputs})
+    tracer = _Tracer(Layout(hidden_lanes), {**inputs, **outputs})
     model(tracer)
     return Program(model, tracer.layout, inputs, outputs, tracer.block)
 
@@ -123,7 +126,7 @@ class _Tracer(Machine):
     def branch(self, mask: Value) -> Iterator[None]:
         return self._inside(self._emit("branch", bool, Scope.ALL, self._some(mask)))
 
-    def repeat(self, limit: int, active: Var | None) -> Iterator[Value]:
+    def repeat(self, limit: int | None, active: Var | None) -> Iterator[Value]:
         going = None
         if active is not None:
             going = self.var(Value(self, bool, Scope.ALL, self._some(active)), Scope.ALL)
