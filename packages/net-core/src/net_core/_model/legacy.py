@@ -63,7 +63,7 @@ class Legacy:
         self.decoder_key = link.key.fold("decoder")
 
     def turn(self, slot: Slot) -> None:
-        self.request()
+        self.request(slot)
         estimates = [gain.now for gain in self.gains]
         self.fading.advance(slot.index, CORRELATION, peaked, math.sqrt((1 - CORRELATION**2) / 2))
         for gain, advanced in zip(self.gains, self.fading.gains(), strict=True):
@@ -77,12 +77,13 @@ class Legacy:
         average = self.average_bytes * (1 - AVERAGE_WEIGHT) + to_float(served_bytes) * AVERAGE_WEIGHT
         self.average_bytes.set(maximum(average, 1.0))
 
-    def request(self) -> None:
+    def request(self, slot: Slot) -> None:
         backlog_bytes = self.queue.unsent_bytes
         if not self.link.uplink:
             self.reported_bytes.set(backlog_bytes)
             return
         raised = (backlog_bytes > 0) & (self.reported_bytes == 0) & (self.request_turns == 0)
+        self.k.note("request", raised, now_us=slot.start_us)
         self.reported_bytes.set(maximum(self.reported_bytes, 1), self.request_turns == 1)
         self.request_turns.set(where(raised, REQUEST_TURNS, maximum(self.request_turns - 1, 0)))
 
@@ -116,7 +117,10 @@ class Legacy:
         margin_db += to_float(self.failures) * COMBINING_DB
         odds_against = exp2(margin_db * (-DECODER_SLOPE_PER_DB * math.log2(math.e)))
         decoded = self.decoder_key.uniform(slot.index) * (odds_against + 1.0) < 1.0
-        served_bytes = where(sends & decoded, minimum(block_bytes, queue.unsent_bytes), 0)
+        payload_bytes = minimum(block_bytes, queue.unsent_bytes)
+        content = {"start": queue.sent, "payload_bytes": payload_bytes, "failures": self.failures}
+        k.note("block", sends, now_us=slot.start_us, decoded=decoded, **content)
+        served_bytes = where(sends & decoded, payload_bytes, 0)
         queue.sent.add(served_bytes)
         queue.receive(queue.sent.now, slot.start_us + TURN_US)
 
