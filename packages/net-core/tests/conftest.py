@@ -53,14 +53,14 @@ def assert_same_bits():
     return check
 
 
-def awkward(inputs, t, source):
+def awkward(inputs, t, source, config):
     """Now and then: poses in 2-D with two faulty robots, or a link budget in their place."""
     envs, robots = source.shape
     if t % 7 == 3:
         inputs["poses"] = inputs["poses"][..., :2].clone()
         inputs["poses"][t % envs, t % robots, 0] = torch.nan
         inputs["send"][0, 0] = 2**32 + 1
-    if t % 11 == 5:
+    if t % 11 == 5 and config.site is None:
         del inputs["poses"], inputs["tag"]
         inputs["snr_db"] = source.uniform(envs, robots) * 40
     return inputs
@@ -96,7 +96,7 @@ def compare(assert_same_bits):
         source = source or Traffic(envs, robots, config.downlink)
         inputs, outputs, states, batches = [], [], [build("cpu", "reference").state], {}
         for t in range(steps):
-            inputs.append(on_cpu(awkward(source(), t, source)))
+            inputs.append(on_cpu(awkward(source(), t, source, config)))
             outputs.append(on_cpu(step(first, inputs[t])))
             states.append(on_cpu(first.state))
             form = tuple((name, x.shape) for name, x in inputs[t].items())

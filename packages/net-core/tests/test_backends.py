@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from sites import BUSY_SITE
 
 from net_core import (
     LEVELS,
@@ -105,15 +106,21 @@ def test_interpreted_triton(compare, level):
         compare(level, CONFIGS[33], 33, steps=4, envs=2, others=[("cpu", "triton")])
 
 
+@pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="run by the next test")
+def test_interpreted_triton_in_a_site(compare):
+    config = NRConfig(control_step_ms=2.5, downlink=True, queue_depth=2, msg_sizes=(50, 300), **BUSY_SITE)
+    compare("L2", config, 4, steps=5, envs=3, others=[("cpu", "triton")])
+
+
 def test_triton_agrees_in_its_interpreter():
     pytest.importorskip("triton")  # which reads the variable once, on import
-    command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", f"{__file__}::test_interpreted_triton"]
+    command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", __file__, "-k", "test_interpreted"]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
-    assert f"{len(LEVELS)} passed" in done.stdout, done.stdout
+    assert f"{len(LEVELS) + 1} passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
-    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024)]
+    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024), ("site", 16)]
 )
 def test_the_kernel_compiles_for_sm_90(level, robots):
     pytest.importorskip("triton")
@@ -122,7 +129,8 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     from net_core._backends.triton_kernel import choose_tiling, compile_step
     from net_core._engine import _program
 
-    program = _program(level, NRConfig(downlink=True), True)
+    level, settings = ("L2", BUSY_SITE) if level == "site" else (level, {})
+    program = _program(level, NRConfig(downlink=True, **settings), True)
     kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
     # A fused or approximate float operation would round unlike the CPU's.

@@ -1,4 +1,4 @@
-"""What holds at every level. `test_backends.py` carries these results over to the other backends."""
+"""What holds at every level, and in a site. `test_backends.py` carries this over to the other backends."""
 
 import io
 import random
@@ -10,8 +10,9 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from sites import BUSY_SITE
 
-from net_core import DelayConfig, NetModule, NRConfig, RadioConfig, make_engine
+from net_core import LEVELS, DelayConfig, NetModule, NRConfig, RadioConfig
 
 E, R = 6, 5
 CONFIG = NRConfig(
@@ -19,8 +20,18 @@ CONFIG = NRConfig(
 )
 
 
-def build(level, envs=E, config=CONFIG, **options):
-    return NetModule(level, envs, R, "cpu", config, messages=True, **options)
+@pytest.fixture(params=[*LEVELS[1:], "site"])
+def level(request):
+    return request.param
+
+
+def parts(level, config=CONFIG):
+    return ("L2", replace(config, **BUSY_SITE)) if level == "site" else (level, config)
+
+
+def build(level, envs=E, config=CONFIG, device="cpu", **options):
+    level, config = parts(level, config)
+    return NetModule(level, envs, R, device, config, **{"messages": True} | options)
 
 
 def rows(tensors, index):
@@ -137,7 +148,7 @@ def test_reading_and_overwriting_change_nothing(level, traffic, assert_same_bits
 
 
 def test_the_engine_is_a_pure_function(level, traffic, assert_same_bits):
-    engine, net = make_engine(level, E, R, "cpu", CONFIG, messages=True), build(level, seed=4)
+    engine, net = build(level).engine, build(level, seed=4)
     state, source = engine.init(seed=4), traffic(E, R, downlink=True)
     for _ in range(5):
         inputs = source()
@@ -152,11 +163,7 @@ def test_the_engine_is_a_pure_function(level, traffic, assert_same_bits):
 
 def test_a_saved_state_resumes_on_another_backend(level, traffic, assert_same_bits):
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    net, source, file = (
-        NetModule(level, E, R, device, CONFIG, seed=9),
-        traffic(E, R, downlink=True),
-        io.BytesIO(),
-    )
+    net, source, file = build(level, device=device, seed=9), traffic(E, R, downlink=True), io.BytesIO()
 
     def step(inputs):
         return net.step(**{name: x.to(device) for name, x in inputs.items()})
@@ -165,7 +172,7 @@ def test_a_saved_state_resumes_on_another_backend(level, traffic, assert_same_bi
     for _ in range(20):
         step(source())
     torch.save(net.state_dict(), file)
-    resumed = NetModule(level, E, R, "cpu", CONFIG, "reference")
+    resumed = build(level, backend="reference")
     resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     for _ in range(3):
         inputs = source()
@@ -193,21 +200,26 @@ def test_no_control_period_drifts(step_ms):
 
 def test_clocks_and_offsets_survive_their_wrap(level):
     config = replace(CONFIG, timeout_ms=500, queue_depth=16)
-    net = build(level, config=replace(config, delay=DelayConfig(median_ms=20, loss=0)).for_level(level))
-    snr_db, send = torch.full((E, R), 35.0), torch.ones(E, R, dtype=torch.int32)
-    net.step(None, snr_db=snr_db)
+    config = replace(config, delay=DelayConfig(median_ms=20, loss=0)).for_level(parts(level)[0])
+    net, send = build(level, config=config), torch.ones(E, R, dtype=torch.int32)
+    link = {"poses": None, "snr_db": torch.full((E, R), 35.0)}
+    if level == "site":
+        link, send = {"poses": torch.full((E, R, 2), 12.0)}, send * (torch.arange(R) < 2)
+    net.step(**link)
     saved = net.state_dict()
     for name in saved:
         if name == "step":
             saved[name].fill_(2**31 - 10)
-        elif name.endswith(("_offset", "_us")) and not name.endswith("phase_us"):
+        elif name.endswith(("_offset", "_us")) and not name.endswith(
+            ("phase_us", "a3_led_us", "interruption_us")
+        ):
             saved[name] += 2**31 - (5000 if name.endswith("_offset") else 150_000)
     net.load_state_dict(saved)
-    outs = [net.step(None, send, snr_db=snr_db) for _ in range(30)]
+    outs = [net.step(send=send, **link) for _ in range(30)]
     assert outs[9]["msg_cap"].max() in (2**31 - 1, 0)
     if level != "NOCOMM":
-        assert net.counters()["expired"].sum() == 0 and outs[-1]["last_cap"].min() > 5
-        assert max(out["aoi_s"].max() for out in outs) < 0.3
+        assert net.counters()["expired"].sum() == 0 and outs[-1]["last_cap"][send > 0].min() > 5
+        assert max(out["aoi_s"][send > 0].max() for out in outs) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -278,11 +290,15 @@ def test_without_checks_a_bad_value_benches_one_robot_for_one_step(level):
     assert torch.equal(out["fault"], expected) and out["feats"].isfinite().all()
     assert torch.equal(net.counters()["offered"] == 0, expected)
     out = net.step(poses, send)
-    assert not out["fault"].any() and (out["sinr_db"] == out["sinr_db"][:, :1]).all()
+    assert not out["fault"].any()
+    if level == "site":  # where each robot has met its own interference
+        assert (out["serving_cell"] == out["serving_cell"][:, :1]).all() and out["serving_cell"].min() >= 0
+    else:
+        assert (out["sinr_db"] == out["sinr_db"][:, :1]).all()
 
 
 def test_a_corrupt_state_stays_inside_its_buffers(level, traffic):
-    engine, source = make_engine(level, 1, R, "cpu", CONFIG, messages=True), traffic(1, R, downlink=True)
+    engine, source = build(level, 1).engine, traffic(1, R, downlink=True)
     generator = torch.Generator().manual_seed(0)
     for _ in range(10):
         noise = {

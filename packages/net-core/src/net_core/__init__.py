@@ -1,10 +1,13 @@
 """A slot-level 5G network for batches of robot fleets."""
 
 from net_core import presets
+from net_core._config.channel import Box, ChannelConfig
 from net_core._config.config import NRConfig
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import DelayConfig, RadioConfig
+from net_core._config.radio_map import RadioMap
 from net_core._config.setting import LEVELS
+from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._courier import Courier
 from net_core._engine import Engine, make_engine
 from net_core._files.plain import config_from_dict, config_to_dict
@@ -18,7 +21,10 @@ from net_core._payloads import Mail
 
 __all__ = [
     "LEVELS",
+    "BackgroundConfig",
+    "Box",
     "CarrierConfig",
+    "ChannelConfig",
     "Courier",
     "DelayConfig",
     "Engine",
@@ -31,7 +37,9 @@ __all__ = [
     "PhyConfig",
     "Playback",
     "RadioConfig",
+    "RadioMap",
     "Recorder",
+    "SiteConfig",
     "StackConfig",
     "config_from_dict",
     "config_to_dict",

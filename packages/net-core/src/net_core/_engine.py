@@ -11,8 +11,8 @@ import torch
 from net_core import _backends, _state
 from net_core._backends.launch import Kernel, Tensors
 from net_core._checks import check_choice, check_whole
-from net_core._config.config import NRConfig, check_level
-from net_core._config.parameters import level_spans
+from net_core._config.config import NRConfig, check_level, first_ranges
+from net_core._config.site import background_users
 from net_core._files import states
 from net_core._files.recorder import Recorder
 from net_core._lanes.memory import Buffer
@@ -22,7 +22,7 @@ from net_core._model.step import step
 from net_core._state import State
 from net_wire import INPUTS, OUTPUTS, Field, Version, check_protocol, read_checkpoint, select
 
-PROTOCOL = Version(1, 0)
+PROTOCOL = Version(1, 1)
 MAX_ROBOTS = 1024
 MAX_LANES = 2**24
 
@@ -32,15 +32,21 @@ def _port(field: Field, queue_depth: int) -> Buffer:
     return Buffer(field.name, field.dtype, "rows" if field.shape else "env", width)
 
 
+def _fields(config: NRConfig, messages: bool) -> list[dict[str, Field]]:
+    """The inputs and the outputs that exist."""
+    options = {"downlink": config.downlink, "messages": messages, "site": config.site is not None}
+    return [select(table, **options) for table in (INPUTS, OUTPUTS)]
+
+
 @lru_cache(maxsize=64)
 def _program(level: str, config: NRConfig, messages: bool) -> Program:
     inputs, outputs = (
         {name: _port(field, config.queue_depth) for name, field in fields.items()}
-        for fields in (
-            select(table, downlink=config.downlink, messages=messages) for table in (INPUTS, OUTPUTS)
-        )
+        for fields in _fields(config, messages)
     )
-    return trace(partial(step, level=level, config=config), inputs, outputs)
+    return trace(
+        partial(step, level=level, config=config), inputs, outputs, len(background_users(config.site))
+    )
 
 
 def _resolve_device(device: torch.device | str | None) -> torch.device:
@@ -77,12 +83,14 @@ class Engine:
         check_protocol("net-core", PROTOCOL)
         check_level(level, config)
         self.level, self.config = level, config
-        self.num_robots = check_whole("num_robots", num_robots, 1, MAX_ROBOTS)
+        others = len(background_users(config.site))
+        name = f"num_robots, beside {others} background users," if others else "num_robots"
+        self.num_robots = check_whole(name, num_robots, 1, MAX_ROBOTS - others)
+        self._lanes = self.num_robots + others
         self.num_envs = self.check_batch(num_envs)
         self.device = _resolve_device(device)
         self.backend = _backends.resolve(backend, self.device)
-        self.inputs = select(INPUTS, downlink=config.downlink)
-        self.outputs = select(OUTPUTS, downlink=config.downlink, messages=messages)
+        self.inputs, self.outputs = _fields(config, messages)
         self._program = _program(level, config, bool(messages))
         self._kernel: Kernel | None = None
         self._recorder: Recorder | None = None
@@ -114,9 +122,9 @@ class Engine:
         The first three words of `env` are the seed's low and high halves and the environment's id.
         """
         layout = self._program.layout
-        row = _state.first_env_row(layout, level_spans(self.level, self.config.radio, self.config.delay))
+        row = _state.first_env_row(layout, first_ranges(self.level, self.config))
         planes = (layout.buffers[name] for name in ("robot", "half"))
-        return {"env": row} | {b.name: np.zeros((max(b.width, 1), self.num_robots), b.dtype) for b in planes}
+        return {"env": row} | {b.name: np.zeros((max(b.width, 1), self._lanes), b.dtype) for b in planes}
 
     def init(self, seed: int = 0, env_offset: int = 0) -> State:
         """The state of environments `env_offset`, `env_offset + 1`, ... before their first step."""
@@ -144,7 +152,7 @@ class Engine:
     def compile(self) -> None:
         """Build the kernel now, and not in the first step."""
         if self._kernel is None:
-            self._kernel = _backends.build(self.backend, self._program, self.num_robots, self.device)
+            self._kernel = _backends.build(self.backend, self._program, self._lanes, self.device)
 
     def launch(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
         """Advance `state` in place and fill `outputs`, for any number of environments, on the current stream.
@@ -194,7 +202,7 @@ class Engine:
         return _state.counters(self._program.layout, state)
 
     def cell_counters(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """The same for each cell, as [..., 1], with `resource_use` at L2."""
+        """The same for each cell, as [..., C], with `resource_use` at L2."""
         return _state.cell_counters(self._program.layout, state)
 
     def check_names(self, names: Any) -> None:
@@ -206,6 +214,8 @@ class Engine:
                 check_choice("an input's name", name, self.inputs)
         if ("poses" in names) == ("snr_db" in names):
             raise ValueError(f"pass either poses or snr_db, got {'both' if 'poses' in names else 'neither'}")
+        if "snr_db" in names and self.config.site is not None:
+            raise ValueError("a config with a site needs poses, got snr_db")
 
     def checked(
         self, inputs: Mapping[str, torch.Tensor | None], check: bool = True

@@ -9,9 +9,10 @@ import torch
 
 from net_core import _state
 from net_core._backends.reference import TorchMachine, literals
-from net_core._checks import check_choice
+from net_core._checks import check_choice, check_items
 from net_core._config.config import NRConfig
-from net_core._config.parameters import GNB_AXES, DelayConfig, RadioConfig, spans
+from net_core._config.parameters import GNB_AXES, DelayConfig, RadioConfig, position_ends, spans
+from net_core._config.site import check_positions
 from net_core._engine import make_engine
 from net_core._files import states
 from net_core._files.plain import stored_config
@@ -22,6 +23,7 @@ from net_wire import Checkpoint, read_checkpoint
 
 EnvIds: TypeAlias = torch.Tensor | Sequence[int] | slice | None
 Tensor: TypeAlias = torch.Tensor | None
+_CELLS = "gnb_positions_m"
 
 
 class NetModule:
@@ -157,34 +159,44 @@ class NetModule:
         return self.engine.counters(self.state)
 
     def cell_counters(self) -> dict[str, torch.Tensor]:
-        """The same summed over each environment's one cell, [E, 1], with `resource_use` at L2."""
+        """The same summed over each cell's robots, [E, C], with `resource_use` at L2."""
         return self.engine.cell_counters(self.state)
 
     def randomize(self, env_ids: EnvIds = None, **ranges: Any) -> None:
         """Give these environments new values or (low, high) ranges, from their next step on.
 
-        The keywords are fields of `RadioConfig` and `DelayConfig`. Nothing is recompiled.
+        The keywords are fields of `RadioConfig` and `DelayConfig`, or a site's `gnb_positions_m`. Nothing is
+        recompiled.
         """
         groups = {spec.name: group for group in (RadioConfig, DelayConfig) for spec in fields(group)}
-        usable = [name for name in groups if f"range.{_parts(name)[0]}" in self._fields]
-        ends: dict[str, tuple[float, float]] = {}
+        usable = [name for name in (*groups, _CELLS) if f"range.{_parts(name)[0]}" in self._fields]
+        ends: dict[str, tuple[float, ...]] = {}
         for name, value in ranges.items():
-            group = groups[check_choice(f"a parameter of level {self.level!r}", name, usable)]
+            check_choice(f"a parameter of level {self.level!r}", name, usable)
             if value is None:
                 raise ValueError(f"{name} is None, expected a number or a (low, high) range")
-            ends |= {part: spans(group(**{name: value}))[part] for part in _parts(name)}
+            if name == _CELLS:
+                cells = len(self.config.gnb_centres_m())
+                check_items(name, value, f"a position for each of the {cells} cells", cells, cells)
+                ends[name] = position_ends(check_positions(name, value))
+            else:
+                ends |= {part: spans(groups[name](**{name: value}))[part] for part in _parts(name)}
         mask = self.env_mask(env_ids)
         for name, pair in ends.items():
             for column, end in enumerate(pair):
                 self._field(f"range.{name}")[:, column].masked_fill_(mask, end)
 
     def params(self) -> dict[str, torch.Tensor]:
-        """Each randomisable parameter's value in this episode: [E], or [E, 3] for the position."""
-        k = TorchMachine(self.engine._program, self.num_robots, self.state, literals(self.device))
+        """Each randomisable parameter's value in this episode: [E]; [E, 3] or [E, C, 3] for positions."""
+        k = TorchMachine(self.engine._program, self.engine._lanes, self.state, literals(self.device))
         drawn = Parameters(k, start_episode(k))
         names = [name.removeprefix("range.") for name in self._fields if name.startswith("range.")]
-        values = {name: drawn[name].raw[:, 0] for name in names}
-        if values:
+        values = {name: drawn[name].raw[:, 0] for name in names if name != _CELLS}
+        if _CELLS in names:
+            count = 3 * len(self.config.gnb_centres_m())
+            axes = [drawn.one_of(_CELLS, count, index).raw for index in range(count)]
+            values[_CELLS] = torch.cat(axes, 1).view(self.num_envs, -1, 3)
+        elif values:
             values["gnb_position_m"] = torch.stack([values.pop(axis) for axis in GNB_AXES], 1)
         return values
 

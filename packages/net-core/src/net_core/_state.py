@@ -30,7 +30,7 @@ def seed_words(seed: int) -> list[int]:
     return np.array([seed % 2**32, seed >> 32], np.uint32).view(np.int32).tolist()
 
 
-def first_env_row(layout: Layout, spans: Mapping[str, tuple[float, float]]) -> np.ndarray:
+def first_env_row(layout: Layout, spans: Mapping[str, tuple[float, ...]]) -> np.ndarray:
     """The `env` buffer of one environment before its first step, with seed 0 and id 0."""
     state = {"env": np.zeros(layout.buffers["env"].width, np.int32)}
     raw_view(state, layout.fields["reset_pending"])[...] = 1
@@ -42,12 +42,11 @@ def first_env_row(layout: Layout, spans: Mapping[str, tuple[float, float]]) -> n
 
 def counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
     """This episode's counts for each robot, from torch, NumPy or JAX arrays with any leading axes."""
-    running = 1 - raw_view(state, layout.fields["reset_pending"])[..., None]
-    counts = {}
+    running, counts = _running(layout, state), {}
     for name, place in layout.fields.items():
         direction, _, rest = name.partition(".")
         if rest == "queued" or rest.startswith("count."):
-            words = raw_view(state, place) * running
+            words = raw_view(state, place)[..., layout.hidden_lanes :] * running
             counts["dl_" * (direction == "downlink") + rest.removeprefix("count.")] = _typed(
                 words, place.dtype
             )
@@ -55,15 +54,34 @@ def counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def cell_counters(layout: Layout, state: Mapping[str, Any]) -> dict[str, Any]:
-    """The sums of `counters` over each cell, as [..., 1], and at L2 the share of the carrier granted."""
-    totals = {name: count.sum(-1)[..., None] for name, count in counters(layout, state).items()}
+    """The sums of `counters` over each cell's present robots, as [..., C], and at L2 the share granted.
+
+    In a site, the airtime is the cell's own: of all whom it has served, background users included.
+    """
+    if "serving_cell" not in layout.fields:
+        totals = {name: count.sum(-1)[..., None] for name, count in counters(layout, state).items()}
+    else:
+        cells = (raw_view(state, layout.fields["uplink.cell_airtime_s"]) * 0 + 1).cumsum(-1) - 1
+        serving = raw_view(state, layout.fields["serving_cell"])[..., None, layout.hidden_lanes :]
+        members = (serving == cells[..., None]) & (_running(layout, state)[..., None] != 0)
+        totals = {name: (x[..., None, :] * members).sum(-1) for name, x in counters(layout, state).items()}
+        totals["robots"] = members.sum(-1)
     for prefix, direction in (("", "uplink"), ("dl_", "downlink")):
+        if place := layout.fields.get(f"{direction}.cell_airtime_s"):
+            totals[f"{prefix}airtime_s"] = _typed(
+                raw_view(state, place) * _running(layout, state), place.dtype
+            )
         if place := layout.fields.get(f"{direction}.available_s"):
             available_s = _typed(raw_view(state, place), place.dtype)[..., None]
             totals[f"{prefix}resource_use"] = totals[f"{prefix}airtime_s"] / (
                 available_s + (available_s == 0)
             )
     return totals
+
+
+def _running(layout: Layout, state: Mapping[str, Any]) -> Any:
+    """[..., 1]: 0 where a reset waits for the next step, else 1."""
+    return 1 - raw_view(state, layout.fields["reset_pending"])[..., None]
 
 
 def _typed(words: Any, dtype: str) -> Any:

@@ -1,17 +1,20 @@
-"""Configs of level L2 that follow a simulator or a measured network.
+"""Configs of level L2 that follow a simulator, a measured network or a kind of site.
 
 Each takes further fields of `NRConfig` as keywords, such as `presets.oai(control_step_ms=20)`.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
+from net_core._config.channel import Box, ChannelConfig
 from net_core._config.config import NRConfig
 from net_core._config.nr import MAX_GROUPS, CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
+from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._nr.curves import ErrorCurves, default_curves
 
-__all__ = ["factory", "lena", "oai", "srsran"]
+__all__ = ["campus", "factory", "lena", "oai", "srsran", "warehouse"]
 
 # Fitted by tools/fit_lena_margin.py: how much more SINR 5G-LENA needs than the shipped curves, at MCS 0 and
 # at MCS 28 with long blocks, and how much more again at 100 bits. That last part falls as 1 / √bits.
@@ -75,5 +78,57 @@ def factory(downlink: bool = True, **settings: Any) -> NRConfig:
         carrier=CarrierConfig(bandwidth_mhz=100, frequency_ghz=3.7),
         mac=MacConfig(configured_grant_period_ms=2.5, configured_grant_bytes=256),
         stack=StackConfig(latency_ms=4.5, dl_latency_ms=4.5),
+    )
+    return replace(config.for_level("L2"), **settings)
+
+
+def warehouse(downlink: bool = True, **settings: Any) -> NRConfig:
+    """A hall of 120 × 60 m from the origin, with 3 cells, 12 racks and other users. No value is measured."""
+    racks = tuple(
+        Box(low_m=(x_m, y_m, 0), high_m=(x_m + 45, y_m + 2.5, 7), loss_db=6, loss_db_per_m=0.5)
+        for x_m in (10, 65)
+        for y_m in (6, 15, 24, 33.5, 42.5, 51.5)
+    )
+    floor_m = (0, 120), (0, 60)
+    site = SiteConfig(
+        gnb_positions_m=((20, 21, 9), (60, 39, 9), (100, 21, 9)),
+        channel=ChannelConfig(
+            model="InF-SH", line_of_sight=True, obstacles=racks, robot_loss_db=6, max_obstruction_db=30
+        ),
+        background=(
+            BackgroundConfig(users=2, position_m=(*floor_m, 8), traffic="video", rate_mbps=2),
+            BackgroundConfig(users=4, position_m=(*floor_m, 1.5), rate_mbps=0.02, period_ms=100),
+        ),
+        p0_dbm=-80,
+    )
+    return _site_preset(site, 30, downlink, settings)
+
+
+def campus(downlink: bool = True, **settings: Any) -> NRConfig:
+    """Streets around 7 cells, 200 m apart in a hexagon about the origin, and phones. No value is measured."""
+    angles = [n * math.pi / 3 for n in range(6)]
+    ring_m = [(round(200 * math.cos(angle), 1), round(200 * math.sin(angle), 1), 10) for angle in angles]
+    phones = BackgroundConfig(
+        users=4, position_m=((-250, 250), (-250, 250), 1.5), traffic="bursty", rate_mbps=0.5, period_ms=1000
+    )
+    browsing = replace(phones, users=10, rate_mbps=4, direction="downlink")
+    site = SiteConfig(
+        gnb_positions_m=((0, 0, 10), *ring_m),
+        channel=ChannelConfig(model="UMi"),
+        background=(phones, browsing) if downlink else (phones,),
+        p0_dbm=-80,
+    )
+    return _site_preset(site, 40, downlink, settings)
+
+
+def _site_preset(
+    site: SiteConfig, gnb_power_dbm: float, downlink: bool, settings: dict[str, Any]
+) -> NRConfig:
+    """40 MHz at 3.7 GHz, and thermal noise with a noise figure of 7 dB."""
+    config = NRConfig(
+        downlink=downlink,
+        radio=RadioConfig(gnb_power_dbm=gnb_power_dbm, noise_dbm=-101.4),
+        carrier=CarrierConfig(bandwidth_mhz=40, frequency_ghz=3.7),
+        site=site,
     )
     return replace(config.for_level("L2"), **settings)

@@ -21,7 +21,7 @@ class Field:
         unit: The physical unit, or "" for a pure number.
         meaning: What the values say.
         blank: An omitted input's value, or what an output shows before the first step.
-        option: The engine option without which the field is absent: "downlink", "messages" or both.
+        option: The engine options without which the field is absent: "downlink", "messages", "site".
         since: The protocol version that added the field.
     """
 
@@ -70,6 +70,7 @@ INPUTS = _table(
 )
 
 _MESSAGES = ("messages",)
+_SITE = ("site",), Version(1, 1)
 _LINK = (
     Field("feats", "float32", ("R", 4), "", "min(aoi_s / 5, 1), sinr_db / 40, queue_len / F, delivered"),
     Field("delivered", "bool", _R, "", "a message arrived in this step"),
@@ -77,7 +78,7 @@ _LINK = (
     Field("last_cap", "int32", _R, "step", "the latest capture step that has arrived, starting at 0"),
     Field("aoi_s", "float32", _R, "s", "age of information: the time since `last_cap` began"),
     Field("queue_len", "int32", _R, "", "messages still queued or in flight"),
-    Field("sinr_db", "float32", _R, "dB", "the step's SNR with all power in 10 PRBs, without fading"),
+    Field("sinr_db", "float32", _R, "dB", "the step's SINR with all power in 10 PRBs, without fading"),
     Field("msg_cap", "int32", ("R", "F"), "step", "capture steps, oldest first, then -1", -1, _MESSAGES),
     Field("msg_delay_s", "float32", ("R", "F"), "s", "delay if delivered now, else NaN", math.nan, _MESSAGES),
 )
@@ -89,6 +90,8 @@ OUTPUTS = _table(
     Field("fault", "bool", _R, "", "the robot had a bad input value and sat the step out"),
     *map(_downlink, _LINK),
     _downlink(_TAG_DELIVERED, shape=_R, meaning="this robot received a message labelled `cur_tag`"),
+    Field("serving_cell", "int32", _R, "", "the robot's cell, or -1 before it has one", -1, *_SITE),
+    Field("handovers", "int32", _R, "", "its handovers so far in this episode", 0, *_SITE),
 )
 
 

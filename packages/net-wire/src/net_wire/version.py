@@ -13,7 +13,7 @@ class Version(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
-PROTOCOL = Version(1, 0)
+PROTOCOL = Version(1, 1)
 
 
 class ProtocolError(RuntimeError):

@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 
 from net_core._checks import check_choice, check_items, check_whole
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig, data_symbols
-from net_core._config.parameters import DelayConfig, RadioConfig
+from net_core._config.parameters import DelayConfig, RadioConfig, ends, level_spans, position_ends
 from net_core._config.setting import LEVELS, Settings, choice, instance, number, setting, whole
+from net_core._config.site import SiteConfig
 
 MAX_MESSAGE_BYTES = 2**24
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
@@ -33,6 +34,8 @@ class NRConfig(Settings):
         downlink: Whether the `dl_` inputs and outputs exist.
         compatibility: "5g-lena" gives the uplink of L2 that simulator's own rules and defects. Use it through
             `presets.lena()`.
+        site: Several cells, other channels and background users at L2. It adds the outputs `serving_cell`
+            and `handovers`.
     """
 
     msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
@@ -48,6 +51,7 @@ class NRConfig(Settings):
     mac: MacConfig = setting(MacConfig(), instance(MacConfig), ("L2",))
     stack: StackConfig = setting(StackConfig(), instance(StackConfig), ("L2",))
     compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), ("L2",))
+    site: SiteConfig | None = setting(None, instance(SiteConfig), ("L2",))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,6 +65,10 @@ class NRConfig(Settings):
             raise ValueError(f"CarrierConfig.tdd_pattern is {pattern!r}, expected a D for the downlink")
         if not self.carrier.fading:
             self.phy._unread("with fading=False", "report_period_ms", "report_delay_ms")
+            if self.site is None or self.site.channel.model == "log-distance":
+                self.carrier._unread("with fading=False", "frequency_ghz")
+        if self.site is not None:
+            self._check_site(self.site)
         if self.compatibility:
             self.phy._unread("with compatibility='5g-lena'", "min_sinr_db")
             for name, value, valid in (
@@ -70,6 +78,22 @@ class NRConfig(Settings):
                 ("stack.rlc", self.stack.rlc, "unacknowledged"),
             ):
                 check_choice(f"{name}, with compatibility='5g-lena',", value, (valid,))
+
+    def _check_site(self, site: SiteConfig) -> None:
+        self._unread("with a site", "compatibility")
+        self.radio._unread("with a site, which has gnb_positions_m", "gnb_position_m")
+        if site.channel.model != "log-distance" or site.channel.radio_map is not None:
+            reason = "with this site's channel"
+            self.radio._unread(reason, "path_loss_1m_db", "path_loss_exponent", "shadowing_db")
+        if not self.carrier.fading:
+            site.channel._unread("with fading=False", "rician_k_db")
+        if not self.downlink and any(group.direction == "downlink" for group in site.background):
+            raise ValueError("BackgroundConfig.direction is 'downlink', which needs NRConfig(downlink=True)")
+
+    def gnb_centres_m(self) -> list[tuple[float, ...]]:
+        """Each base station's (x, y, z), at the middle of any range."""
+        positions_m = self.site.gnb_positions_m if self.site else (self.radio.gnb_position_m,)
+        return [tuple(sum(ends(axis)) / 2 for axis in position) for position in positions_m]
 
     def for_level(self, level: str) -> Self:
         """A copy without the settings that `level` would ignore, and therefore refuses."""
@@ -85,6 +109,12 @@ def check_level(level: str, config: NRConfig) -> None:
             f"level {level!r} would ignore {', '.join(ignored)}. "
             f"Leave the default, or pass config.for_level({level!r})"
         )
+
+
+def first_ranges(level: str, config: NRConfig) -> dict[str, tuple[float, ...]]:
+    """The ends of each per-environment parameter's range."""
+    cells = {"gnb_positions_m": position_ends(config.site.gnb_positions_m)} if config.site else {}
+    return level_spans(level, config.radio, config.delay) | cells
 
 
 def step_us(config: NRConfig) -> Fraction:

@@ -44,7 +44,7 @@ class CarrierConfig(Settings):
         special_symbols: How an S slot splits into (downlink, guard, uplink). A part under 4 carries no data.
         control_symbols: The symbols of each slot or part that carry no data.
         dmrs_re_per_prb: The resource elements of a resource block that reference signals take.
-        frequency_ghz: With a robot's speed, it sets the Doppler shift.
+        frequency_ghz: With a robot's speed, it sets the Doppler shift. TR 38.901's losses follow it too.
         fading: False gives a flat, constant channel.
         min_speed_mps: The speed at which the channel of a robot at rest, or without poses, still changes.
     """
@@ -68,7 +68,7 @@ class CarrierConfig(Settings):
         if self.n_prb is not None:
             self._unread("with n_prb", "bandwidth_mhz")
         if not self.fading:
-            self._unread("with fading=False", "frequency_ghz", "min_speed_mps")
+            self._unread("with fading=False", "min_speed_mps")
         if "S" not in self.tdd_pattern:
             self._unread("without an S in tdd_pattern", "special_symbols")
         if self.rbg_prb is not None:

@@ -1,16 +1,17 @@
 """The settings that are per-environment data: each is a number, or a range that is redrawn at every reset."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from net_core._checks import check_items, check_span
 from net_core._config.setting import Settings, Span, setting, span
 
 MAX_COORDINATE_M = 1e6
 GNB_AXES = ("gnb_x_m", "gnb_y_m", "gnb_z_m")
+Position: TypeAlias = tuple[Span, Span, Span]
 
 
-def _position(name: str, value: Any) -> tuple[Span, ...]:
+def check_position(name: str, value: Any) -> Any:
     axes = check_items(name, value, "(x, y, z), each a number or a (low, high) range", 3, 3)
     return tuple(check_span(name, axis, -MAX_COORDINATE_M, MAX_COORDINATE_M) for axis in axes)
 
@@ -35,7 +36,7 @@ class RadioConfig(Settings):
     path_loss_1m_db: Span = setting(40.0, span(0, 200))
     path_loss_exponent: Span = setting(3.5, span(0, 10))
     shadowing_db: Span = setting(6.0, span(0, 30))
-    gnb_position_m: tuple[Span, Span, Span] = setting((0.0, 0.0, 0.0), _position)
+    gnb_position_m: Position = setting((0.0, 0.0, 0.0), check_position)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +60,20 @@ _LEVEL_DELAYS = {
 }
 
 
+def ends(value: Span) -> tuple[float, float]:
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def position_ends(positions_m: tuple[Position, ...]) -> tuple[float, ...]:
+    """The low and high end of each axis of each position, flat."""
+    return tuple(end for position in positions_m for axis in position for end in ends(axis))
+
+
 def spans(group: RadioConfig | DelayConfig) -> dict[str, tuple[float, float]]:
     """The (low, high) of each parameter that the group sets, with the gNB's position as three."""
     values = asdict(group)
     values |= zip(GNB_AXES, values.pop("gnb_position_m", ()), strict=False)
-    return {name: x if isinstance(x, tuple) else (x, x) for name, x in values.items() if x is not None}
+    return {name: ends(x) for name, x in values.items() if x is not None}
 
 
 def level_spans(level: str, radio: RadioConfig, delay: DelayConfig) -> dict[str, tuple[float, float]]:

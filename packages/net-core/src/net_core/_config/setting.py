@@ -5,7 +5,7 @@ from dataclasses import field, fields, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-from net_core._checks import check_choice, check_number, check_span, check_whole
+from net_core._checks import check_choice, check_items, check_number, check_span, check_whole
 
 LEVELS = ("off", "ORACLE", "NOCOMM", "L0", "L0DR", "L1", "L2-legacy", "L2")
 Span: TypeAlias = float | tuple[float, float]
@@ -38,6 +38,22 @@ def instance(kind: type) -> Check:
         if not isinstance(value, kind):
             raise ValueError(f"{name} is {value!r}, expected a {kind.__name__}")
         return value
+
+    return check
+
+
+def point(axes: str, limit: float) -> Check:
+    def check(name: str, value: Any) -> tuple[float, ...]:
+        parts = check_items(name, value, f"({', '.join(axes)})", len(axes), len(axes))
+        return tuple(check_number(name, part, -limit, limit) for part in parts)
+
+    return check
+
+
+def several(kind: type, most: int) -> Check:
+    def check(name: str, value: Any) -> tuple:
+        items = check_items(name, value, f"a tuple of up to {most} {kind.__name__}", 0, most)
+        return tuple(instance(kind)(f"{name}[{index}]", item) for index, item in enumerate(items))
 
     return check
 

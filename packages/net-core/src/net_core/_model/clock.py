@@ -53,7 +53,7 @@ class Clock:
         self._k, self._period_us = k, step_us(config)
         step, wraps = k.field("step", buffer="env"), k.field("step_wraps", buffer="env")
         self.step = step.now
-        self.key = episode_key.fold(wraps).fold(step).fold(k.robot)
+        self.key = episode_key.fold(wraps).fold(step).fold(k.visible_index)
         wraps.add(1, step == STEP_MASK)
         step.set((step + 1) & STEP_MASK)
 

@@ -32,6 +32,9 @@ class Fading:
         ):
             part.set(part * correlation + draw)
 
-    def gains(self) -> list[Value]:
-        """|h|² for each subband."""
-        return [maximum(i * i + q * q, MIN_GAIN) for i, q in self._taps]
+    def gains(self, direct: tuple[Value, Value] | None = None) -> list[Value]:
+        """|h|² for each subband, or the Rician |a + b h|² for `direct` = (a, b)."""
+        taps: list = self._taps
+        if direct is not None:
+            taps = [(i * direct[1] + direct[0], q * direct[1]) for i, q in taps]
+        return [maximum(i * i + q * q, MIN_GAIN) for i, q in taps]

@@ -19,3 +19,9 @@ class Parameters:
                 low * exp2(share * log2(high / low)) if log_uniform else low + share * (high - low)
             )
         return self._drawn[name]
+
+    def one_of(self, name: str, count: int, index: Value | int) -> Value:
+        """An element of a parameter that has `count` of them."""
+        ends = self._k.array(f"/range.{name}", 2 * count, float, "env")
+        low, high = ends[index * 2], ends[index * 2 + 1]
+        return low + self._key.fold(name).uniform(index) * (high - low)

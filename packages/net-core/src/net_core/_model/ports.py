@@ -34,10 +34,11 @@ def read_health(k: Machine, config: NRConfig) -> Value:
                 healthy &= to_bits(abs(value)) <= to_bits(k.lift(high, float))
             else:
                 healthy &= (value >= low) & (value <= high)
-    return healthy
+    return healthy | (k.robot < k.layout.hidden_lanes) if k.layout.hidden_lanes else healthy
 
 
 def read_offer(k: Machine, config: NRConfig, prefix: str, healthy: Value) -> Offer:
+    healthy = k.visible(healthy)
     class_bytes = k.table("class_bytes", (0, *config.msg_sizes), int)[k.input(f"{prefix}send", 0)]
     given_bytes = k.input(f"{prefix}send_bytes", 0)
     size_bytes = where(healthy, where(given_bytes > 0, given_bytes, class_bytes), 0)
@@ -56,20 +57,23 @@ def write_link(link: Link, prefix: str, arrivals: Arrivals) -> None:
     age = k.field("information_age_steps")
     age.set(minimum(age, where(arrivals.any, arrivals.newest_age, STEP_MASK - 1)) + 1)
     aoi_s = to_float(age) * (link.config.control_step_ms / 1000)
+    sinr_db = link.snr_db
+    if arrivals.interference_db is not None:
+        sinr_db -= where(link.healthy, arrivals.interference_db, 0.0)
     values = {
         "delivered": arrivals.any,
         "newest_cap": where(arrivals.any, (step - arrivals.newest_age) & STEP_MASK, -1),
         "last_cap": (step + 1 - age) & STEP_MASK,
         "aoi_s": aoi_s,
         "queue_len": queue.length,
-        "sinr_db": link.snr_db,
+        "sinr_db": sinr_db,
         "tag_delivered": k.any(arrivals.tagged) if link.uplink else arrivals.tagged,
     }
     for name, value in values.items():
         k.output(prefix + name).set(0, value)
     features = (
         minimum(aoi_s / AOI_SCALE_S, 1.0),
-        link.snr_db / SINR_SCALE_DB,
+        sinr_db / SINR_SCALE_DB,
         to_float(queue.length) / float(queue.depth),
         to_float(arrivals.any),
     )

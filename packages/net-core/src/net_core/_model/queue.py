@@ -21,11 +21,15 @@ class Offer(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """Whether anything arrived in this step, the newest arrival's age in steps, and whether `cur_tag` did."""
+    """Whether anything arrived in this step, the newest arrival's age in steps, and whether `cur_tag` did.
+
+    A site also says by how much its other cells have raised the noise.
+    """
 
     any: Value
     newest_age: Value
     tagged: Value
+    interference_db: Value | None = None
 
 
 class Queue:

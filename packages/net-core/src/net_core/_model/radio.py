@@ -22,43 +22,82 @@ class Budget(NamedTuple):
     moved_m2: Value
 
 
+class Route(NamedTuple):
+    """Where a robot ends the step, and the way back to where it began."""
+
+    end_m: list[Value]
+    back_m: list[Value]
+
+    @property
+    def moved_m2(self) -> Value:
+        x, y, z = self.back_m
+        return x * x + y * y + z * z
+
+
+class Trail:
+    """Each robot's pose at the end of the last step, if it had one."""
+
+    def __init__(self, k: Machine) -> None:
+        self._previous = [k.field(f"pose_{axis}_m", _NO_POSE) for axis in "xyz"]
+
+    def route(self, end_m: list[Value]) -> Route:
+        pairs = zip(self._previous, end_m, strict=True)
+        return Route(end_m, [where(self._previous[0] == _NO_POSE, 0.0, old - new) for old, new in pairs])
+
+    def follow(self, route: Route) -> None:
+        for old, new in zip(self._previous, route.end_m, strict=True):
+            old.set(new)
+
+    def lose(self, only: Value) -> None:
+        self._previous[0].set(_NO_POSE, only)
+
+
+class LogDistance:
+    """The model of `RadioConfig`. Each cell has its own shadowing field."""
+
+    def __init__(self, k: Machine, parameters: Parameters, episode_key: Key) -> None:
+        self._k, self._key = k, episode_key
+        self._clear_db = parameters["tx_power_dbm"] - parameters["noise_dbm"] - parameters["path_loss_1m_db"]
+        self._exponent, self._shadowing_db = parameters["path_loss_exponent"], parameters["shadowing_db"]
+
+    def snr_db(self, route: Route, gnb: list[Value], cell: Value | None = None) -> Value:
+        path = [[new + way * (1 - share) for new, way in zip(*route, strict=True)] for share in PATH_POINTS]
+        distances_db = [to_db(maximum(_squared_distance(point, gnb), 1.0)) for point in path]
+        loss_db = sum(distances_db[1:], distances_db[0]) * self._exponent * (0.5 / len(path))
+        return self._clear_db - loss_db - self._shadowing(path, cell) * self._shadowing_db
+
+    def _shadowing(self, path: list[list[Value]], cell: Value | None) -> Value:
+        """The mean over `path` of a unit-variance field: waves of random direction, length and phase."""
+        key, total = self._key.fold("shadowing"), self._k.var(0.0)
+        shortest_m, longest_m = WAVELENGTHS_M
+        for wave in self._k.loop(SHADOW_WAVES):
+            index = wave if cell is None else wave + cell * SHADOW_WAVES
+            heading, length, phase = (key.uniform(index * 3 + part) for part in range(3))
+            per_m = 1.0 / (length * (longest_m - shortest_m) + shortest_m)
+            along_x, along_y = cosine(heading) * per_m, cosine(heading + 0.75) * per_m
+            for x_m, y_m, _ in path:
+                total.add(cosine(x_m * along_x + y_m * along_y + phase))
+        return total * (math.sqrt(2 / SHADOW_WAVES) / len(path))
+
+
+def read_pose(k: Machine) -> list[Value]:
+    return [k.input("poses", 0.0, axis) for axis in range(3)]
+
+
 def link_budget(k: Machine, parameters: Parameters, episode_key: Key, healthy: Value) -> Budget:
     """From the input `poses`, or else the input `snr_db`. A robot that is not `healthy` gets 0 dB."""
-    previous = [k.field(f"pose_{axis}_m", _NO_POSE) for axis in "xyz"]
+    trail = Trail(k)
     snr_db, moved_m2 = k.var(where(healthy, k.input("snr_db", 0.0), 0.0)), k.var(0.0)
     gnb = [parameters[axis] for axis in GNB_AXES]
-    clear_db = parameters["tx_power_dbm"] - parameters["noise_dbm"] - parameters["path_loss_1m_db"]
-    exponent, shadowing_db = parameters["path_loss_exponent"], parameters["shadowing_db"]
+    model = LogDistance(k, parameters, episode_key)
     located = healthy & k.given("poses")
     for _ in k.when(located):
-        end = [k.input("poses", 0.0, axis) for axis in range(3)]
-        back = [
-            where(previous[0] == _NO_POSE, 0.0, old - new) for old, new in zip(previous, end, strict=True)
-        ]
-        path = [
-            [new + way * (1 - share) for new, way in zip(end, back, strict=True)] for share in PATH_POINTS
-        ]
-        distances_db = [to_db(maximum(_squared_distance(point, gnb), 1.0)) for point in path]
-        loss_db = sum(distances_db[1:], distances_db[0]) * exponent * (0.5 / len(path))
-        snr_db.set(clear_db - loss_db - shadowing(k, episode_key.fold("shadowing"), path) * shadowing_db)
-        moved_m2.set(back[0] * back[0] + back[1] * back[1] + back[2] * back[2])
-        for old, new in zip(previous, end, strict=True):
-            old.set(new)
-    previous[0].set(_NO_POSE, ~located)
+        route = trail.route(read_pose(k))
+        snr_db.set(model.snr_db(route, gnb))
+        moved_m2.set(route.moved_m2)
+        trail.follow(route)
+    trail.lose(~located)
     return Budget(snr_db.now, moved_m2.now)
-
-
-def shadowing(k: Machine, key: Key, path: list[list[Value]]) -> Value:
-    """The mean over `path` of a unit-variance field: plane waves of random direction, length and phase."""
-    total = k.var(0.0)
-    shortest_m, longest_m = WAVELENGTHS_M
-    for wave in k.loop(SHADOW_WAVES):
-        heading, length, phase = (key.uniform(wave * 3 + part) for part in range(3))
-        per_m = 1.0 / (length * (longest_m - shortest_m) + shortest_m)
-        along_x, along_y = cosine(heading) * per_m, cosine(heading + 0.75) * per_m
-        for x_m, y_m, _ in path:
-            total.add(cosine(x_m * along_x + y_m * along_y + phase))
-    return total * (math.sqrt(2 / SHADOW_WAVES) / len(path))
 
 
 def _squared_distance(a: list[Value], b: list[Value]) -> Value:

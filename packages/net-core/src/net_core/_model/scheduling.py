@@ -5,11 +5,12 @@ from net_core._lanes import Machine, Value, to_bits, where
 _ROBOT_BITS = 1023
 
 
-def best(k: Machine, metric: Value, eligible: Value) -> Value:
-    """Whether this is the eligible robot with the largest `metric`, a positive float.
+def rank(k: Machine, metric: Value) -> Value:
+    """A positive float with the index in its last ten bits, so that ties go to the lowest index."""
+    return (to_bits(metric) | _ROBOT_BITS) ^ k.robot
 
-    The index replaces the metric's last ten bits, so one integer maximum finds both, and ties go to the
-    lowest index.
-    """
-    rank = (to_bits(metric) | _ROBOT_BITS) ^ k.robot
-    return rank == k.max(where(eligible, rank, 0))
+
+def best(k: Machine, metric: Value, eligible: Value) -> Value:
+    """Whether this is the eligible robot with the largest `metric`. One integer maximum finds it."""
+    own = rank(k, metric)
+    return own == k.max(where(eligible, own, 0))

@@ -14,6 +14,8 @@ from net_core._model.parameters import Parameters
 from net_core._model.ports import read_health, read_offer, write_blank, write_link
 from net_core._model.queue import Arrivals, Queue
 from net_core._model.radio import link_budget
+from net_core._model.site.attachment import attach
+from net_core._model.site.mac import SiteMac
 from net_wire import OUTPUTS
 
 _LEVELS: dict[str, Callable[[Link], Arrivals]] = {
@@ -38,7 +40,12 @@ def step(k: Machine, level: str, config: NRConfig) -> None:
         with k.group(""):
             clock = Clock(k, config, episode_key)
             healthy = read_health(k, config)
-            snr_db, moved_m2 = link_budget(k, parameters, episode_key, healthy)
+            if config.site is None:
+                (snr_db, moved_m2), attachment = link_budget(k, parameters, episode_key, healthy), None
+            else:
+                (snr_db, moved_m2), attachment = attach(
+                    k, config, config.site, parameters, clock, episode_key, healthy
+                )
         k.output("fault").set(0, ~healthy)
 
         for prefix in ("", "dl_") if config.downlink else ("",):
@@ -62,5 +69,7 @@ def step(k: Machine, level: str, config: NRConfig) -> None:
                     cur_tag=k.input("cur_tag", -1),
                     queue=Queue(k, config, clock),
                     log=log,
+                    attachment=attachment,
                 )
-                write_link(link, prefix, _LEVELS[level](link))
+                arrivals = _LEVELS[level](link) if attachment is None else SiteMac(link, attachment).step()
+                write_link(link, prefix, arrivals)

@@ -38,6 +38,8 @@ def effective_sinr(sinrs: Sequence[Value], weights: Sequence[Value], beta: Value
 class FlatChannel:
     """Every group has gain 1, and the scheduler knows it."""
 
+    fades = False
+
     def __init__(self, link: Link, plan: Plan) -> None:
         self.k, self.plan = link.k, plan
 
@@ -51,17 +53,37 @@ class FlatChannel:
         """The mean of the reported gains in dB, over the groups held."""
         return self.k.lift(0.0, float)
 
-    def effective_sinr(self, sinr: Value, held: Sequence[Value], prbs: Value, mcs: Value) -> Value:
-        return sinr
+    def gains(self) -> list[Value]:
+        """Each group's true gain."""
+        return self.known_gains()
+
+    def effective_sinr(
+        self, snr: Value, held: Sequence[Value], prbs: Value, mcs: Value, interference: list[Value] | None
+    ) -> Value:
+        """`interference` is each group's, over the noise."""
+        if interference is None and not self.fades:
+            return snr
+        each = 1.0 / prbs
+        shares = {size: each * float(size) for size in dict.fromkeys(self.plan.groups_prb)}
+        weights = [
+            where(holds, shares[size], 0.0) for holds, size in zip(held, self.plan.groups_prb, strict=True)
+        ]
+        beta, gains = self.k.table("beta", self.plan.beta, float)[mcs], self.gains()
+        if interference is not None:
+            gains = [gain / (ratio + 1.0) for gain, ratio in zip(gains, interference, strict=True)]
+        return effective_sinr(gains, weights, beta / snr) * snr
 
 
 class FadingChannel(FlatChannel):
     """The fading's correlation halves in the coherence time of Clarke's model at the robot's speed."""
 
+    fades = True
+
     def __init__(self, link: Link, plan: Plan) -> None:
         super().__init__(link, plan)
         k, config = link.k, link.config
         self._fading = Fading(k, link.key, plan.groups)
+        self._direct = link.attachment.direct if link.attachment else None
         self._faded_us = k.field("faded_us", buffer="env")
         moved_mps = sqrt(maximum(link.moved_m2, 1e-18)) * (1000 / config.control_step_ms)
         hz_per_mps = config.carrier.frequency_ghz * 1e9 / LIGHT_MPS
@@ -85,7 +107,7 @@ class FadingChannel(FlatChannel):
             self._faded_us.set(now_us)
         self._take_report(now_us)
         for _ in k.when(self._period.tick(now_us)):
-            codes = [(to_bits(gain) >> _CODE_SHIFT) - _CODE_BASE for gain in self._fading.gains()]
+            codes = [(to_bits(gain) >> _CODE_SHIFT) - _CODE_BASE for gain in self.gains()]
             for index, word in enumerate(self._pending):
                 parts = [code << 8 * byte for byte, code in enumerate(codes[4 * index : 4 * index + 4])]
                 word.set(sum(parts[1:], parts[0]))
@@ -108,11 +130,5 @@ class FadingChannel(FlatChannel):
         mean = to_float(sum(codes[1:], codes[0])) / to_float(maximum(groups, 1))
         return (mean - (_UNIT_CODE - 8 * _CODE_BIAS_OCTAVES)) * (DB_PER_OCTAVE / 8)
 
-    def effective_sinr(self, sinr: Value, held: Sequence[Value], prbs: Value, mcs: Value) -> Value:
-        each = 1.0 / prbs
-        shares = {size: each * float(size) for size in dict.fromkeys(self.plan.groups_prb)}
-        weights = [
-            where(holds, shares[size], 0.0) for holds, size in zip(held, self.plan.groups_prb, strict=True)
-        ]
-        beta = self.k.table("beta", self.plan.beta, float)[mcs]
-        return effective_sinr(self._fading.gains(), weights, beta / sinr) * sinr
+    def gains(self) -> list[Value]:
+        return self._fading.gains(self._direct)

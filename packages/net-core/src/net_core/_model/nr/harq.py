@@ -132,6 +132,15 @@ class Harq:
         self._gap_due_us.set(now_us + self._retry_us, ~open_gap)
         self._gap_bytes.add(block.payload_bytes)
 
+    def flush(self, now_us: Value) -> None:
+        """Give up on every block that waits."""
+        for index in self.k.loop_while(lambda index: index < self.waiting, self.mac.harq_processes):
+            block = Block(*(self._ring[name][self._place(index)] for name in Block._fields))
+            for _ in self.k.when(block.payload_bytes > 0):
+                self.give_up(block, now_us)
+        self.waiting.set(0)
+        self._blocked.set(False)
+
     def received(self) -> Value:
         """The offset up to which the receiver waits for nothing."""
         offset = where(self._blocked, self._blocked_at, self.queue.sent)

@@ -51,10 +51,10 @@ class Mac:
         self.power_share_db = k.table(
             "power_share_db", [10 * math.log10(REFERENCE_PRB / n) for n in powered_prbs], float
         )
+        self.origin_us = k.field("origin_us", buffer="env")
 
     def step(self) -> Arrivals:
-        link, stack = self.link, self.link.config.stack
-        origin_us = self.k.field("origin_us", buffer="env")
+        link, stack, origin_us = self.link, self.link.config.stack, self.origin_us
         self.queue.receive(self.harq.received(), self.k.lift(self.latency_us, int))  # freed by an expiry
         packets = (link.offer.size_bytes + (stack.packet_bytes - 1)) // stack.packet_bytes
         self.admit(link.offer.size_bytes + packets * stack.packet_header_bytes)
@@ -81,7 +81,7 @@ class Mac:
         return self.queue.unsent_bytes + self.harq.resend_bytes(now_us)
 
     def slot(self, slot: Slot, now_us: Value) -> None:
-        k, harq, healthy = self.k, self.harq, self.link.healthy
+        k, harq, healthy = self.k, self.harq, self.on_air(now_us)
         self.channel.advance(slot, now_us)
         self.usage.slot(slot)
         demand_bytes = self.backlog_bytes(now_us)
@@ -118,19 +118,19 @@ class Mac:
 
         bytes_per_bit = k.table("group_bytes_per_bit", plan.group_bytes_per_bit, float)[slot.place]
         demand = to_float(demand_bytes + self.mac.block_header_bytes) / bytes_per_bit
-        snr = self.snr * from_db(self.offset_db) * (REFERENCE_PRB / plan.groups_prb[0] / plan.gap)
+        snr = self.snr * from_db(self.margin_db()) * (REFERENCE_PRB / plan.groups_prb[0] / plan.gap)
         if self.power_follows_grant:
             mean_snr = snr * sum(gains[1:], gains[0]) * (1 / plan.groups)
             affordable = mean_snr * (plan.gap / 10 ** (self.phy.min_sinr_db / 10))
-            most = to_int(clip(affordable, float(plan.min_groups), float(plan.groups)))
-            expected = clip(demand / rate(mean_snr / to_float(most)), 1.0, to_float(most))
-            snr = snr / expected
+            most = to_int(clip(self.spread(affordable), float(plan.min_groups), float(plan.groups)))
+            expected = clip(demand / rate(mean_snr / self.spread(to_float(most))), 1.0, to_float(most))
+            snr = snr / self.spread(expected)
         else:
             most, snr = k.lift(plan.groups, int), snr * (plan.groups_prb[0] / plan.n_prb)
 
         left, demand = where(is_retry, retry_groups, most), where(is_retry, 1e30, demand)
         weight, floor = where(is_retry, 0.0, 1.0 / self.history), where(is_retry, urgency, 0.0)
-        held, groups = [], k.lift(0, int)
+        held, groups, strength = [], k.lift(0, int), self.strength()
         for group, gain in enumerate(gains):
             bits = rate(snr * gain)
             match self.mac.scheduler:
@@ -139,9 +139,9 @@ class Mac:
                 case "round_robin":
                     metric = self.history + floor
                 case "max_ci":
-                    metric = self.snr * gain + floor
+                    metric = strength * gain + floor
             fits = retry_groups - groups <= plan.groups - group
-            won = best(k, metric, (groups < left) & (demand > 0.0) & fits)
+            won = self.best(metric, (groups < left) & (demand > 0.0) & fits)
             demand, groups = where(won, demand - bits, demand), groups + to_int(won)
             held.append(won)
         return Grant(held, groups)
@@ -163,8 +163,8 @@ class Mac:
         return mcs
 
     def adapt(self, grant: Grant, shape: Value) -> Value:
-        known_db = self.link.snr_db + self.power_share_db[shape] + self.channel.known_gain_db(*grant)
-        return self.best_mcs(shape, known_db + self.offset_db)
+        known_db = self.link.snr_db + self.share_db(shape) + self.channel.known_gain_db(*grant)
+        return self.best_mcs(shape, known_db + self.margin_db())
 
     def room_bytes(self, payload_bytes: Value, now_us: Value) -> Value:
         """How much of a new block's payload the robot can fill."""
@@ -193,7 +193,8 @@ class Mac:
         """Send `block` in a grant of this `shape`, and return whether it decoded."""
         k, harq, is_retry = self.k, self.harq, block.tries > 0
         prbs = k.table("prbs", self.plan.prbs, float)[shape]
-        sinr = self.channel.effective_sinr(self.snr * self.power_share[shape], grant.held, prbs, block.mcs)
+        snr, interference = self.snr * self.share(shape), self.interference(grant, shape)
+        sinr = self.channel.effective_sinr(snr, grant.held, prbs, block.mcs, interference)
         sinr, curve = self.combine(block, sinr, shape)
         midpoint_db, slope = (
             self.block_table(x, float, block.shape, curve) for x in ("midpoint_db", "slope_per_db")
@@ -212,7 +213,7 @@ class Mac:
         self.queue.receive(harq.received(), slot.start_us + (self.plan.slot_us + self.latency_us))
         if self.grants:
             self.grants.report(slot, self.backlog_bytes(now_us), decoded)
-        self.usage.block(shape, is_retry, decoded)
+        self.usage.block(shape, is_retry, decoded, self.power_used(shape))
         self.learn(block, shape, decoded)
         return decoded
 
@@ -229,3 +230,36 @@ class Mac:
             at_limit = block.mcs == where(decoded, len(self.plan.mcs) - 1, 0)
             stuck = at_limit & where(decoded, self.offset_db > 0.0, self.offset_db < 0.0)
             self.offset_db.set(offset_db, (block.tries == 1) & ~stuck)
+
+    # Where a site differs from a lone cell.
+
+    def on_air(self, now_us: Value) -> Value:
+        return self.link.healthy
+
+    def best(self, metric: Value, eligible: Value) -> Value:
+        return best(self.k, metric, eligible)
+
+    def margin_db(self) -> Value:
+        """What the scheduler adds to the reported SNR."""
+        return self.offset_db
+
+    def strength(self) -> Value:
+        """The mean SINR that max C/I ranks by."""
+        return self.snr
+
+    def spread(self, groups: Value) -> Value:
+        """Over how many groups all of a robot's power would give the density of a grant this wide."""
+        return groups
+
+    def share(self, shape: Value) -> Value:
+        """A grant's power density, over that of all power in 10 PRBs."""
+        return self.power_share[shape]
+
+    def share_db(self, shape: Value) -> Value:
+        return self.power_share_db[shape]
+
+    def power_used(self, shape: Value) -> Value | None:
+        return None
+
+    def interference(self, grant: Grant, shape: Value) -> list[Value] | None:
+        return None

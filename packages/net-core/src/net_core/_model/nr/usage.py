@@ -7,12 +7,17 @@ from net_core._model.link import Link
 from net_core._model.nr.plan import Plan
 
 
+def kahan(total: Value, excess: Value, amount: Value) -> tuple[Value, Value]:
+    """The next total and excess of Kahan's sum, which keeps a float32 growing in a run without resets."""
+    corrected = amount - excess
+    after = total + corrected
+    return after, (after - total) - corrected
+
+
 def _accumulate(k: Machine, name: str, amount: Value, buffer: str = "robot") -> None:
-    """Kahan's summation, so that a float32 total keeps growing in a run that never resets."""
     total, excess = k.field(name, 0.0, buffer), k.field(f"excess.{name}", 0.0, buffer)
-    before, corrected = total.now, amount - excess
-    total.add(corrected)
-    excess.set((total - before) - corrected)
+    for part, value in zip((total, excess), kahan(total, excess, amount), strict=True):
+        part.set(value)
 
 
 class Usage:
@@ -22,7 +27,7 @@ class Usage:
         k = self._k = link.k
         self._link, self._plan, self._full_power = link, plan, power_follows_grant
         self._counts = [k.field(f"count.{name}") for name in ("blocks", "block_errors", "retransmissions")]
-        self._airtime_s, self._powered_s = k.var(0.0), k.var(0.0)
+        self.airtime_s, self._powered_s = k.var(0.0), k.var(0.0)
         self._available_s = k.var(0.0, Scope.ENV)
 
     def slot(self, slot: Slot) -> None:
@@ -30,18 +35,19 @@ class Usage:
         whole_s = [plan.airtime_s[first + 2 * plan.groups + 1] for first in plan.first_shapes]
         self._available_s.add(self._k.table("slot_airtime_s", whole_s, float)[slot.place])
 
-    def block(self, shape: Value, is_retry: Value, decoded: Value) -> None:
-        """`blocks` and `block_errors` count first transmissions."""
+    def block(self, shape: Value, is_retry: Value, decoded: Value, power_used: Value | None) -> None:
+        """`blocks` and `block_errors` count first transmissions. `power_used` is a share, or None for all."""
         k, plan = self._k, self._plan
         for count, happened in zip(self._counts, (~is_retry, ~is_retry & ~decoded, is_retry), strict=True):
             count.add(1, happened)
-        self._airtime_s.add(k.table("airtime_s", plan.airtime_s, float)[shape])
+        self.airtime_s.add(k.table("airtime_s", plan.airtime_s, float)[shape])
         if self._full_power:
-            self._powered_s.add(k.table("duration_s", plan.airtime_s * plan.n_prb / plan.prbs, float)[shape])
+            duration_s = k.table("duration_s", plan.airtime_s * plan.n_prb / plan.prbs, float)[shape]
+            self._powered_s.add(duration_s if power_used is None else duration_s * power_used)
 
     def close(self) -> None:
         power_dbm = self._link.parameters["tx_power_dbm" if self._link.uplink else "gnb_power_dbm"]
-        energy_j = (self._powered_s if self._full_power else self._airtime_s) * from_db(power_dbm - 30.0)
-        _accumulate(self._k, "count.airtime_s", self._airtime_s)
+        energy_j = (self._powered_s if self._full_power else self.airtime_s) * from_db(power_dbm - 30.0)
+        _accumulate(self._k, "count.airtime_s", self.airtime_s)
         _accumulate(self._k, "count.energy_j", energy_j)
         _accumulate(self._k, "available_s", self._available_s, "env")
