@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "gym", "mjx")
+SUITES = ("module", "site", "gym", "serve", "mjx")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -30,6 +30,14 @@ def main() -> None:
         from module_cases import run_module_cases
 
         run_module_cases(report, args.device, args.levels)
+    if "site" in args.suites:
+        from site_cases import run_site_cases
+
+        run_site_cases(report, args.device)
+    if "serve" in args.suites:
+        from serve_cases import run_serve_cases
+
+        run_serve_cases(report)
     if "gym" in args.suites:
         from gym_cases import run_gym_cases
 
