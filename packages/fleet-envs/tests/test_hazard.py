@@ -174,7 +174,7 @@ def test_the_scripted_policy_reaches_goals_and_uses_warnings():
 
 
 def test_bad_input_is_named():
-    with pytest.raises(ValueError, match="Did you mean 'Hazard-v0'"):
+    with pytest.raises(ValueError, match="Did you mean 'Hazard-v1'"):
         make_task("hazard")
     for robots in (0, 1025, 2.0, True):
         with pytest.raises(ValueError, match="num_robots"):

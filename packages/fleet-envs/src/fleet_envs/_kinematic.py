@@ -109,5 +109,4 @@ class KinematicFleet:
     def render(self, env: int) -> np.ndarray:
         scene = map_state(lambda x: x[env].numpy(force=True), self.task.scene(self.task_state))
         position_m, staleness = (x[env].numpy(force=True) for x in (self.position_m, self._feats[..., 0]))
-        gnb_m = [float(np.mean(axis)) for axis in self.net.config.radio.gnb_position_m[:2]]
-        return render_arena(self.task, scene, position_m, staleness, gnb_m)
+        return render_arena(self.task, scene, position_m, staleness, self.net.config.gnb_centres_m())

@@ -29,12 +29,12 @@ def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
 
 
 def fit_config(task: Task, config: NRConfig) -> NRConfig:
-    """`config`, such as a preset, with the task's traffic and base station."""
+    """`config`, such as a preset, with the task's traffic, and its base station unless there is a site."""
     return replace(
         config,
         msg_sizes=task.msg_sizes,
         control_step_ms=task.control_step_ms,
         timeout_ms=task.timeout_ms,
         downlink=task.downlink,
-        radio=replace(config.radio, gnb_position_m=task.gnb_position_m),
+        radio=config.radio if config.site else replace(config.radio, gnb_position_m=task.gnb_position_m),
     )

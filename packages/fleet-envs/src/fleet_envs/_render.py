@@ -13,11 +13,11 @@ BLUE, ORANGE, RED = (42, 111, 187), (230, 159, 0), (200, 55, 45)
 
 
 def render_arena(
-    task: Task, scene: Scene, position_m: np.ndarray, staleness: np.ndarray, gnb_m: Sequence[float]
+    task: Task, scene: Scene, position_m: np.ndarray, staleness: np.ndarray, gnbs_m: Sequence[Sequence[float]]
 ) -> np.ndarray:
     """One environment, [SIZE_PX, SIZE_PX, 3] uint8, with y upwards.
 
-    The base station is black and goals are grey. A hazard is red until it is reported, then orange. Robots
+    Base stations are black and goals are grey. A hazard is red until it is reported, then orange. Robots
     at `position_m` [R, 2] go from blue to red as their `staleness` [R] goes from 0 to 1.
     """
     image = np.full((SIZE_PX, SIZE_PX, 3), 255, np.uint8)
@@ -39,7 +39,8 @@ def render_arena(
             disc(centre_m, px_per_m * float(radius_m), ORANGE if known else RED, 0.35)
     for goal_m in scene.goal_m:
         disc(goal_m, 2.5, GREY)
-    disc(gnb_m, 8, INK)
+    for gnb_m in gnbs_m:
+        disc(gnb_m[:2], 8, INK)
     for robot_m, share in zip(position_m, staleness, strict=True):
         disc(
             robot_m,

@@ -68,7 +68,7 @@ class Crossing(DuplexTask):
     msg_sizes: ClassVar[tuple[int, ...]] = (REPORT_BYTES,)
     control_step_ms: ClassVar[float] = 1000 * STEP_S
     timeout_ms: ClassVar[float] = 1000.0
-    delay_range: ClassVar[DelayRange | None] = None
+    delay_range: ClassVar[DelayRange | None] = DelayRange((10, 2000), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 5 + 6 * SHOWN
     reward_terms: ClassVar[tuple[str, ...]] = ("progress", "near_miss", "radio")

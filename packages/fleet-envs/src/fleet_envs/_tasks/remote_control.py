@@ -72,7 +72,7 @@ class RemoteControl(DuplexTask):
     msg_sizes: ClassVar[tuple[int, ...]] = (SCAN_BYTES,)
     control_step_ms: ClassVar[float] = 1000 * STEP_S
     timeout_ms: ClassVar[float] = 500.0
-    delay_range: ClassVar[DelayRange | None] = None
+    delay_range: ClassVar[DelayRange | None] = DelayRange((1, 500), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 8
     reward_terms: ClassVar[tuple[str, ...]] = ("error", "radio")

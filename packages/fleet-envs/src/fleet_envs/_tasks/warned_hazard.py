@@ -25,8 +25,8 @@ MARGIN_M = 1.0
 SPEED_MPS = 3.0
 GOAL_RADIUS_M = 1.0
 
-HAZARDS = 40
-LIFE_STEPS = 160
+HAZARDS = 44
+LIFE_STEPS = 140
 GROWTH_M_PER_STEP = 0.25
 MAX_RADIUS_M = 1.5
 BOGGED_SHARE = 0.05  # of a robot's speed, inside a hazard
@@ -34,7 +34,7 @@ HAZARD_COST = 0.2
 
 FRAME_BYTES = 30_000
 FRAME_COST = 0.005
-CAMERA_RANGE_M = 2.0  # to a hazard's rim
+CAMERA_RANGE_M = 1.0  # to a hazard's rim
 WARNING_BYTES = 400
 
 SHOWN, SHOWN_RANGE_M = 3, 5.0
@@ -73,7 +73,7 @@ class WarnedHazard(DuplexTask):
     msg_sizes: ClassVar[tuple[int, ...]] = (FRAME_BYTES,)
     control_step_ms: ClassVar[float] = 100.0
     timeout_ms: ClassVar[float] = 2000.0
-    delay_range: ClassVar[DelayRange | None] = None
+    delay_range: ClassVar[DelayRange | None] = DelayRange((2, 4000), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 3 + 4 * SHOWN
     reward_terms: ClassVar[tuple[str, ...]] = ("progress", "hazard", "radio")

@@ -24,6 +24,10 @@ RADIUS_M = 0.3
 SUBSTEP_MS = 20.0
 
 
+class _TasksOwn(str):
+    """A level that the user did not choose."""
+
+
 @configclass
 class IsaacFleetEnvCfg(DirectRLEnvCfg):
     """The task adds the robots, the spaces, the episode's length and its own network settings.
@@ -41,9 +45,9 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
     task_id: str = "Hazard-v0"
     num_robots: int = 16
     env_offset: int | None = None
-    network: NetworkCfg = NetworkCfg(level="", assets=FLEET, check=False)
+    network: NetworkCfg = NetworkCfg(level=_TasksOwn("L2-legacy"), assets=FLEET, check=False)
     scene: InteractiveSceneCfg = InteractiveSceneCfg(num_envs=64, env_spacing=0.0)
-    decimation: int = 0
+    decimation: int = 5
     sim: sim_utils.SimulationCfg = sim_utils.SimulationCfg(
         device="cuda:0" if torch.cuda.is_available() else "cpu",
         dt=SUBSTEP_MS / 1000,
@@ -54,9 +58,10 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
 
     def __post_init__(self) -> None:
         task = make_task(self.task_id)
-        self.network.level = self.network.level or task.default_level
-        self.decimation = self.decimation or round(task.control_step_ms / SUBSTEP_MS)
-        self.sim.render_interval = self.sim.render_interval or self.decimation
+        if isinstance(self.network.level, _TasksOwn):
+            self.network.level = task.default_level
+        if (self.decimation, self.sim.dt) == (5, SUBSTEP_MS / 1000):
+            self.decimation = round(task.control_step_ms / SUBSTEP_MS)
 
 
 def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
@@ -98,6 +103,6 @@ def _network_settings(network: NetworkCfg, task: Task) -> dict[str, Any]:
         settings["delay"] = task.delay_range._asdict() | settings.get("delay", {})
     if len(settings["msg_sizes"]) != len(task.msg_sizes):
         raise ValueError(f"msg_sizes is {settings['msg_sizes']}; {task.id} needs {len(task.msg_sizes)} sizes")
-    if network.level != "off":
+    if network.level != "off" and settings.get("site") is None:
         settings["radio"] = {"gnb_position_m": task.gnb_position_m, **settings.get("radio", {})}
     return settings

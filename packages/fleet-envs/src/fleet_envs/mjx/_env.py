@@ -88,13 +88,18 @@ class MJXFleetEnv(MjxEnv):
             )
         )
         self._mj_model = fleet_model(self.task)
-        self._mjx_model = mjx.put_model(self._mj_model, impl=impl)
+        self._device = jax.local_devices()[0]  # MJX's default may be another process's
+        self._mjx_model = mjx.put_model(self._mj_model, self._device, impl=impl)
 
     def reset(self, rng: jax.Array) -> FleetState:
         rng, spawn_key, network_key = jax.random.split(rng, 3)
         start, position_m, obs = self._spawn(spawn_key)
         data = mjx_env.make_data(
-            self._mj_model, qpos=position_m.ravel(), impl=self._config.impl, njmax=self._config.njmax
+            self._mj_model,
+            qpos=position_m.ravel(),
+            impl=self._config.impl,
+            njmax=self._config.njmax,
+            device=self._device,
         )
         inputs = outputs = None
         if self._record and self.network is not None:

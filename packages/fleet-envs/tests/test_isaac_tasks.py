@@ -1,0 +1,54 @@
+"""A task with a downlink in real Isaac Lab, at the fleet size of test_isaac.py."""
+
+from contextlib import closing
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from fleet_envs import KinematicFleet
+from net_core import NetModule
+
+pytestmark = pytest.mark.skipif(find_spec("isaaclab") is None, reason="needs Isaac Lab")
+
+E, R = 5, 3
+
+
+def test_the_defaults_are_the_tasks_unless_given():
+    from fleet_envs.isaac import IsaacFleetEnvCfg
+    from net_isaac import NetworkCfg
+
+    cfg = IsaacFleetEnvCfg()
+    assert (cfg.decimation, cfg.network.level, cfg.sim.dt, cfg.sim.render_interval) == (
+        5,
+        "L2-legacy",
+        0.02,
+        5,
+    )
+    cfg = IsaacFleetEnvCfg(task_id="RemoteControl-v0")
+    assert (cfg.decimation, cfg.network.level) == (1, "L2")
+    cfg = IsaacFleetEnvCfg(task_id="Crossing-v0", network=NetworkCfg(level="L2-legacy"))
+    assert (cfg.decimation, cfg.network.level) == (5, "L2-legacy")
+
+
+def check_against_the_kinematic_simulator(task_id, level, steps):
+    """A shard in Isaac Lab, beside a whole kinematic fleet with the same seeds."""
+    from fleet_envs.isaac import IsaacFleetEnv, IsaacFleetEnvCfg
+
+    cfg = IsaacFleetEnvCfg(task_id=task_id, num_robots=R, env_offset=2)
+    cfg.scene.num_envs, cfg.sim.device, cfg.network.level = E, "cpu", level
+    twin = KinematicFleet(task_id, E + 2, level=level, num_robots=R)
+    twin.net = NetModule(level, E + 2, R, "cpu", twin.net.config, seed=0)
+    with closing(IsaacFleetEnv(cfg)) as env:
+        env.reset(seed=0)
+        for _ in range(steps):
+            action = twin.task.scripted_policy(twin.observe())
+            obs, *_ = env.step(action[2:].flatten(1))
+            reward = twin.step(action)[0]
+            torch.testing.assert_close(env.robot_reward, reward[2:], atol=5e-3, rtol=0)
+        torch.testing.assert_close(obs["policy"].view(E, R, -1), twin.observe()[2:], atol=5e-3, rtol=0)
+        assert env.net.module.counters()["dl_delivered"].any()
+
+
+def test_a_shard_of_remote_control_follows_the_kinematic_simulator():
+    check_against_the_kinematic_simulator("RemoteControl-v0", "L0DR", 25)
