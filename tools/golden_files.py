@@ -5,6 +5,7 @@ of earlier versions stand for what users have stored, and never change.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +16,49 @@ import numpy as np
 import torch
 from mujoco import mjx
 
-from net_core import Engine, NetModule, NRConfig, config_to_dict, save_config
+from net_core import (
+    BackgroundConfig,
+    CarrierConfig,
+    ChannelConfig,
+    Engine,
+    NetModule,
+    NRConfig,
+    RadioMap,
+    SiteConfig,
+    config_to_dict,
+    save_config,
+)
 from net_core._server.session import Hosting, Session
 from net_mjx import Network
-from net_wire import Version, decode, encode
+from net_wire import decode, encode
 from net_wire._records import FORMAT
 
 FOLDER = Path(__file__).parents[1] / "packages" / "net-wire" / "tests" / "data"
 CONFIG = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=4)
 ENVS, ROBOTS = 2, 3
-# For each protocol version, the settings that bring out its new fields.
-SETTINGS: dict[Version, dict[str, Any]] = {Version(1, 0): {}}
+_GAIN_DB = [[[-70, -90], [-90, -100]], [[-100, -90], [-90, -70]]]
+# The golden files' config, at L2. It must bring out every field that the present protocol added.
+NEWEST = replace(
+    CONFIG,
+    carrier=CarrierConfig(n_prb=24, rbg_prb=12),
+    site=SiteConfig(
+        gnb_positions_m=((0, 0, 6), (40, 40, 6)),
+        channel=ChannelConfig(radio_map=RadioMap(gain_db=_GAIN_DB, spacing_m=40)),
+        background=(BackgroundConfig(position_m=((0, 40), 20, 1), period_ms=4),),
+        time_to_trigger_ms=0,
+        interruption_ms=2,
+    ),
+)
 
 
-def record_in_mjx(path: Path, level: str, steps: int) -> dict[str, jax.Array]:
+def record_in_mjx(path: Path, level: str, config: NRConfig, steps: int) -> dict[str, jax.Array]:
     """Spheres fall, and send a message whenever their queue is empty. Returns the outputs as [E, T, ...]."""
     bodies = "".join(
         f'<body pos="{9 + 12 * n} 5 2"><joint type="slide"/><geom size=".1" contype="0"/></body>'
         for n in range(ROBOTS)
     )
     model = mjx.put_model(mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>"))
-    net = Network(level, ROBOTS, CONFIG)
+    net = Network(level, ROBOTS, config)
 
     def rollout(key: jax.Array, reset_step: jax.Array) -> dict[str, jax.Array]:
         def step(carry: tuple, t: jax.Array) -> tuple:
@@ -67,7 +90,7 @@ def _step(net: NetModule, *seeds: int) -> None:
 
 def record_in_torch(path: Path) -> None:
     """Starts in mid-run, and has a reset, a new seed and new ranges."""
-    net = NetModule("L2-legacy", ENVS, ROBOTS, "cpu", CONFIG, seed=2**63 + 5)
+    net = NetModule("L2", ENVS, ROBOTS, "cpu", NEWEST, seed=2**63 + 5)
     _step(net, 0, 1)
     with net.record(path):
         _step(net, 2, 3, 4)
@@ -78,7 +101,7 @@ def record_in_torch(path: Path) -> None:
 
 def save_checkpoint(path: Path) -> None:
     """With a recording of the steps that follow it."""
-    net = NetModule("L2", ENVS, ROBOTS, "cpu", CONFIG, seed=1)
+    net = NetModule("L2", ENVS, ROBOTS, "cpu", NEWEST, seed=1)
     _step(net, 0, 1, 2)
     net.save(path)
     with net.record(path.with_name(f"after-{path.stem}.rec"), overwrite=True):
@@ -86,9 +109,9 @@ def save_checkpoint(path: Path) -> None:
 
 
 def _requests(replies: list[Any]) -> Iterator[dict[str, Any]]:
-    settings = config_to_dict(CONFIG) | SETTINGS[Engine.protocol]
+    settings = config_to_dict(NEWEST)
     yield {"op": "hello", "protocol": Engine.protocol}
-    yield {"op": "open", "level": "L2-legacy", "num_envs": ENVS, "num_robots": ROBOTS, "config": settings}
+    yield {"op": "open", "level": "L2", "num_envs": ENVS, "num_robots": ROBOTS, "config": settings}
     yield {"op": "blank_outputs"}
     yield from ({"op": "step", "inputs": _inputs(seed)} for seed in range(3))
     yield {"op": "state_dict"}
@@ -116,10 +139,11 @@ def converse(path: Path) -> None:
 def main() -> None:
     protocol = Engine.protocol
     writers = {
-        f"mjx-{FORMAT}-{protocol}.rec": lambda path: record_in_mjx(path, "L2", 12),
+        f"mjx-{FORMAT}-{protocol}.rec": lambda path: record_in_mjx(path, "L2", NEWEST, 12),
         f"torch-{FORMAT}-{protocol}.rec": record_in_torch,
         f"L2-{FORMAT}-{protocol}.ckpt": save_checkpoint,
         f"conversation-{protocol}.msgpack": converse,
+        f"config-{protocol}.toml": lambda path: save_config(path, NEWEST),
         "defaults.toml": lambda path: save_config(path, NRConfig()),
     }
     FOLDER.mkdir(exist_ok=True)

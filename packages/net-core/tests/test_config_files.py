@@ -18,7 +18,7 @@ from net_core import (
 )
 from net_core._files.plain import differences, from_plain, stored_config, to_plain
 from net_core._files.toml import read_toml, write_toml
-from net_wire import decode, encode
+from net_wire import decode, encode, read_checkpoint
 
 DEFAULTS = Path(__file__).parents[2] / "net-wire" / "tests" / "data" / "defaults.toml"
 TYPED = """\
@@ -52,6 +52,14 @@ def test_a_config_comes_back_equal(config, tmp_path):
     save_config(tmp_path / "net.toml", config)
     assert load_config(tmp_path / "net.toml") == config
     assert config_from_dict(decode(encode(config_to_dict(config)))) == config
+
+
+def test_a_golden_site_is_the_same_in_toml_and_in_a_checkpoint(tmp_path):
+    config = load_config(DEFAULTS.with_name("config-1.1.toml"))
+    assert config.site.channel.radio_map.gain_db[1].tolist() == [[-100, -90], [-90, -70]]
+    assert config == config_from_dict(read_checkpoint(DEFAULTS.with_name("L2-1.0-1.1.ckpt")).header.config)
+    save_config(tmp_path / "site.toml", config)
+    assert load_config(tmp_path / "site.toml") == config
 
 
 def test_the_released_defaults_stand():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from net_core import NetModule, NRConfig, Playback, RadioConfig
+from net_core import NetModule, NRConfig, Playback, RadioConfig, SiteConfig, load_config
 from net_wire import RecordingReader, RecordingWriter, read_checkpoint, write_checkpoint
 
 GOLDEN = Path(__file__).parents[2] / "net-wire" / "tests" / "data"
@@ -109,6 +109,19 @@ def test_another_level_starts_a_running_episode_again(tmp_path):
         net.step(poses, reset=torch.arange(E) == 1)
     ((step, outputs),) = Playback(tmp_path / "run", "L2-legacy")
     assert (outputs["sinr_db"].numpy() == step.outputs["sinr_db"]).all() and (outputs["last_cap"] == 0).all()
+
+
+def test_base_stations_that_were_moved_carry_over_to_as_many_cells(tmp_path):
+    config, moved = load_config(GOLDEN / "config-1.1.toml"), ((1, 2, 3), (4, 5, 6))
+    net = build("L2", config=config)
+    net.randomize(gnb_positions_m=moved)
+    with net.record(tmp_path / "run"):
+        net.step(torch.ones(E, R, 2))
+    for given, expected in ((((9, 9, 9),) * 2, moved), (((9, 9, 9),), ((9, 9, 9),))):
+        other = replace(config, site=SiteConfig(gnb_positions_m=given))
+        playback = Playback(tmp_path / "run", config=other, backend="reference")
+        next(playback._prepared())
+        assert playback._field("range.gnb_positions_m")[0, ::2].tolist() == np.ravel(expected).tolist()
 
 
 def test_a_refused_step_or_a_second_recording_disturbs_nothing(tmp_path, traffic):

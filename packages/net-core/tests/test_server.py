@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import re
 import signal
 import socket
 import struct
@@ -27,6 +28,7 @@ from net_core._server.listener import unix_listener
 from net_wire import Client
 
 GOLDEN = Path(__file__).parents[2] / "net-wire" / "tests" / "data"
+MANUAL = Path(__file__).parents[3] / "docs" / "protocol.md"
 CONFIG = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=4)
 E, R, TOKEN = 4, 3, "a-token-for-these-tests"
 POSES = np.full((E, R, 2), 20, np.float32)
@@ -172,7 +174,7 @@ with net_wire.Client(sys.argv[1], "L0", {E}, {R}, config) as net:
     assert bytes.fromhex(text.decode()) == expected.numpy().tobytes()
 
 
-def test_a_client_can_be_written_from_the_manual(address):
+def test_a_client_may_send_fragments_and_pings(address):
     with websocket(address) as connection:
         assert call(connection, op="hello", protocol=[1, 0])["result"]["protocol"] == [1, 0]
         config = {"control_step_ms": 1000 / 240, "downlink": True, "queue_depth": 4}
@@ -256,7 +258,8 @@ def test_idle_and_garbled_connections_keep_no_one_out(server, address, bystander
 
 def test_changed_handshakes_disturb_no_one(server, address, bystander):
     good = (
-        "GET / HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
+        "GET / HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        "Sec-WebSocket-Version: 13\r\n"
         f"Sec-WebSocket-Key: {'A' * 22}==\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
     ).encode()
     generator, statuses = random.Random(0), set()
@@ -318,10 +321,15 @@ def test_a_forked_child_cannot_garble_its_parents_connection(bystander):
     assert process.exitcode == 0
 
 
-def test_the_default_socket_is_private_and_a_killed_server_is_an_error(tmp_path, monkeypatch, capsys):
+def test_a_default_server_is_private_serves_the_manuals_client_and_can_be_killed(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     with serving() as (process, address), client(address) as net:
         assert address == "net-core.sock" and os.stat(address).st_mode & 0o777 == 0o600
+        (example,) = re.findall(r"^```py\n(.*?)^```", MANUAL.read_text(encoding="utf-8"), re.M | re.S)
+        exec(example, {})  # the manual's own client, which knows only the transport and MessagePack
+        assert capsys.readouterr().out == "(False, True)\n"
         assert "another server listens there" in refusal(capsys, monkeypatch)
         process.kill()
         with pytest.raises(ConnectionError, match="has gone"):

@@ -51,6 +51,25 @@ def test_a_client_meets_no_field_that_is_later_than_its_version(theirs, agreed, 
     assert reply.get("message") == (None if agreed == 50 else f"cur_tag needs protocol 1.50, not 1.{agreed}")
 
 
+def test_a_client_of_1_0_gets_a_sites_outputs_without_those_of_1_1():
+    hello, open_site = (
+        request for request, _ in decode(CONVERSATION.with_stem("conversation-1.1").read_bytes())[:2]
+    )
+    inputs = {"poses": np.ones((2, 3, 2), np.float32)}
+    old, new = (
+        ask(started(first, open_site), op="step", inputs=inputs)["result"] for first in (HELLO, hello)
+    )
+    assert new.keys() - old.keys() == {"serving_cell", "handovers"}
+    assert encode(old) == encode({name: new[name] for name in old})
+
+
+def test_background_users_count_towards_an_engines_size():
+    site = {"gnb_positions_m": [[0, 0, 8]], "background": [{"position_m": [9, 9, 1], "users": 256}]}
+    request = {"op": "open", "level": "L2", "num_robots": 1, "config": {"site": site}}
+    assert "this engine needs" in ask(started(HELLO), **request, num_envs=16)["message"]
+    assert "257 robots and background users" in ask(started(HELLO), **request, num_envs=2**16)["message"]
+
+
 @pytest.mark.parametrize(
     ("before", "request_", "message"),
     [

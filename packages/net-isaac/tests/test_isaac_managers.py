@@ -10,7 +10,7 @@ from isaaclab.utils.noise import UniformNoiseCfg
 from isaaclab_tasks.core.cartpole.cartpole_manager_env_cfg import CartpoleEnvCfg
 
 import net_isaac
-from net_core import DelayConfig, ErrorCurves, NetModule, NRConfig, PhyConfig, RadioConfig
+from net_core import DelayConfig, ErrorCurves, NetModule, NRConfig, PhyConfig, RadioConfig, config_from_dict
 from net_isaac import DownlinkActionCfg, NetworkCfg, NetworkStepCfg, UplinkObservationCfg, get_network
 from net_isaac._config import build_config
 
@@ -188,6 +188,9 @@ def test_a_config_survives_copies_and_overrides():
         code_block_bits=(100, 8448), midpoint_db=[[1.0, 0.0]] * 29, slope_per_db=[[2.0, 3.0]] * 29
     )
     config = NRConfig(radio=RadioConfig(noise_dbm=(-95, -85)), phy=PhyConfig(curves=curves))
+    site = {"gnb_positions_m": [(0, 0, 8)], "background": [{"position_m": (9, 9, 1)}]}
+    site["channel"] = {"radio_map": {"gain_db": [[[-70, -80], [-80, -90]]], "spacing_m": 5}}
+    config = config_from_dict({"site": site}, config)
 
     @configclass
     class Cfg:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -283,6 +284,20 @@ def test_the_stateful_form_streams_to_a_recording(tmp_path):
     assert_same_bits(replayed(tmp_path / "run"), direct("L2-legacy", inputs))
 
 
+def test_a_site_gives_the_bits_and_the_cells_of_torch():
+    golden = Path(__file__).parents[2] / "net-wire" / "tests" / "data" / "config-1.1.toml"
+    config, inputs = net_core.load_config(golden), traffic()
+    net, stateful = Network("L2", R, config), NetModuleMJX("L2", E, R, config=config, seed=7)
+    state, outputs = rollout(net, first_state(net), inputs)
+    assert_same_bits(outputs, direct("L2", inputs, config))
+    assert_same_bits(
+        outputs,
+        jax.lax.scan(lambda _, x: (None, stateful.step_batched(x.pop("poses"), **x)), None, inputs)[1],
+    )
+    assert outputs["handovers"].any() and (net.cell_counters(state)["robots"].sum(1) == R).all()
+    assert net.cell_counters(state)["offered"].tolist() == stateful.module.cell_counters()["offered"].tolist()
+
+
 def test_a_checkpoint_moves_between_jax_and_torch(tmp_path):
     net, inputs, path = Network("L2-legacy", R, CONFIG), traffic(), tmp_path / "net"
     state, _ = rollout(net, first_state(net), inputs)
@@ -297,3 +312,11 @@ def test_a_checkpoint_moves_between_jax_and_torch(tmp_path):
         assert_same_bits(net.load(path), shaped)
     with pytest.raises(ValueError, match="the saved num_robots is 3, expected 4"):
         Network("L2-legacy", 4, CONFIG).load(path)
+
+
+@pytest.mark.gpu
+def test_recordings_and_checkpoints_from_a_gpu_go_on_on_a_cpu(tmp_path):
+    """There, a program that was compiled before the recording has the launch in XLA's CUDA graph."""
+    assert GPU
+    test_a_compiled_rollout_streams_to_a_recording(tmp_path)
+    test_a_checkpoint_moves_between_jax_and_torch(tmp_path)

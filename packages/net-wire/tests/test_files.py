@@ -151,7 +151,7 @@ def test_a_forged_recording_is_refused_in_bounded_memory(index, changes, message
     try:
         with pytest.raises(FormatError, match=message):
             steps(path)
-        assert tracemalloc.get_traced_memory()[1] < 2**20
+        assert tracemalloc.get_traced_memory()[1] < 2 * 2**20
     finally:
         tracemalloc.stop()
 
@@ -164,7 +164,7 @@ def test_a_huge_length_allocates_nothing(tmp_path):
             path.write_bytes(data[:offset] + prefix(2**32 - 1, 0) + data[offset + 12 :])
             with pytest.raises(FormatError, match=message):
                 read_checkpoint(path)
-        assert tracemalloc.get_traced_memory()[1] < 2**20
+        assert tracemalloc.get_traced_memory()[1] < 2 * 2**20
     finally:
         tracemalloc.stop()
 

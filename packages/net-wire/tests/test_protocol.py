@@ -34,7 +34,7 @@ def test_options_select_fields():
     assert select(OUTPUTS).keys() == plain
     assert select(OUTPUTS, messages=True).keys() == plain | {"msg_cap", "msg_delay_s"}
     assert "dl_msg_cap" not in select(OUTPUTS, downlink=True)
-    assert select(OUTPUTS, downlink=True, messages=True).keys() == OUTPUTS.keys()
+    assert select(OUTPUTS, downlink=True, messages=True, site=True).keys() == OUTPUTS.keys()
 
 
 def test_shapes_follow_the_sizes():

@@ -111,10 +111,9 @@ class Engine:
         return [(self.num_envs, *shape) for shape in shapes], getattr(torch, field.dtype)
 
     def check_batch(self, num_envs: int) -> int:
-        """Raise unless that many environments are within the limit of 2²⁴ robots."""
-        return check_whole(
-            f"num_envs, at {self.num_robots} robots each,", num_envs, 1, MAX_LANES // self.num_robots
-        )
+        """Raise unless that many environments are within the limit of 2²⁴ robots and background users."""
+        who = "robots" if self._lanes == self.num_robots else "robots and background users"
+        return check_whole(f"num_envs, at {self._lanes} {who} each,", num_envs, 1, MAX_LANES // self._lanes)
 
     def first_state(self) -> dict[str, np.ndarray]:
         """One environment's state before its first step, with seed 0 and id 0, as NumPy arrays.

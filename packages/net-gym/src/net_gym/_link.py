@@ -72,8 +72,7 @@ class Link:
 
         angles = np.linspace(0, 2 * np.pi, robots, endpoint=False)
         ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
-        centre_m = [np.mean(axis) for axis in config.radio.gnb_position_m]
-        poses = np.tile((ring_m + centre_m).astype(np.float32), (envs, 1, 1))
+        poses = np.tile((ring_m + config.gnb_centres_m()[0]).astype(np.float32), (envs, 1, 1))
         self._inputs = {"poses": torch.from_numpy(poses)}
         self._own_bytes = {}
         sides = ("uplink", "", "obs_bytes", obs_bytes), ("downlink", "dl_", "action_bytes", action_bytes)

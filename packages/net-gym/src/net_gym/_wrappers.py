@@ -31,7 +31,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         level: One of `net_core.LEVELS`. "ORACLE" and "off" give the unwrapped rollout.
         config: None for the defaults. Its control period is set, and its downlink switched on.
         control_step_ms: The time that one step stands for. None takes the environment's `dt` or `tau`.
-        distance_m: From the base station, for all robots.
+        distance_m: From the base station, or a site's first, for all robots.
         position_fn: The robot's own position [2 or 3] in metres, from `env`, before each step.
         other_robots: How many more robots share the cell.
         other_bytes: What each of them sends and receives per step. None for as much as the robot.

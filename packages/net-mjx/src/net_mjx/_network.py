@@ -112,7 +112,7 @@ class Network:
         return self._engine.counters(state)
 
     def cell_counters(self, state: Arrays) -> Arrays:
-        """The same summed over the one cell, [..., 1], with `resource_use` at L2."""
+        """The same summed over each cell, [..., C], with `resource_use` at L2."""
         return self._engine.cell_counters(state)
 
     def record(

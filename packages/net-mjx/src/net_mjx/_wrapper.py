@@ -27,7 +27,7 @@ class NetworkWrapper:
         env: An `MjxEnv`. Its `dt` is the control period.
         level: One of `net_core.LEVELS`.
         config: None for the defaults. Its control period is set, and its downlink switched on.
-        distance_m: From the base station, for all robots.
+        distance_m: From the base station, or a site's first, for all robots.
         position_fn: The robot's own position [2 or 3] in metres, from the environment's state.
         other_robots: How many more robots share the cell.
         other_bytes: What each of them sends and receives per step. None for as much as the robot.
@@ -62,8 +62,7 @@ class NetworkWrapper:
         self._net = Network(level, 1 + other_robots, config, backend=backend, messages=True)
         angles = np.linspace(0, 2 * np.pi, 1 + other_robots, endpoint=False)
         ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
-        centre_m = [np.mean(axis) for axis in config.radio.gnb_position_m]
-        self._poses = jnp.asarray(ring_m + centre_m, jnp.float32)
+        self._poses = jnp.asarray(ring_m + config.gnb_centres_m()[0], jnp.float32)
         self._sizes, self._other_bytes = {"uplink": obs_bytes, "downlink": action_bytes}, other_bytes
 
         self._holds = default_action is None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +16,7 @@ MAX_AXES = 8
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _DTYPES = {name: np.dtype(name).newbyteorder("<") for name in _NAMES.split()}
 _DTYPE_NAMES = {(dtype.kind, dtype.itemsize): name for name, dtype in _DTYPES.items()}
+_LIMITS = {"max_ext_len": 0, **{f"max_{kind}_len": MAX_LENGTH for kind in ("str", "array", "map")}}
 _ARRAY_KEYS = {"dtype", "shape", "data"}
 
 
@@ -40,9 +40,8 @@ def decode(data: bytes) -> Any:
             raise FormatError(f"it has over {MAX_VALUES:,} values outside arrays")
         return _array(container) if type(container) is dict and container.keys() == _ARRAY_KEYS else container
 
-    limits = {f"max_{kind}_len": MAX_LENGTH for kind in ("str", "array", "map")}
     try:
-        return msgpack.unpackb(data, object_hook=count, list_hook=count, max_ext_len=0, **limits)
+        return msgpack.unpackb(data, object_hook=count, list_hook=count, **_LIMITS)
     except FormatError:
         raise
     except ValueError as error:
@@ -76,13 +75,20 @@ def _plain(value: Any) -> Any:
 
 
 def _array(parts: dict[str, Any]) -> np.ndarray:
-    name, shape, data = entry(parts, "dtype", str), entry(parts, "shape", list), entry(parts, "data", bytes)
-    if name not in _DTYPES:
+    name, shape, data = parts["dtype"], parts["shape"], parts["data"]
+    dtype = _DTYPES.get(name) if type(name) is str else None
+    if dtype is None:
         raise FormatError(f"an array has dtype {reprlib.repr(name)}, expected one of {', '.join(_DTYPES)}")
-    if len(shape) > MAX_AXES or not all(type(size) is int and 0 <= size < 2**31 for size in shape):
+    if type(shape) is not list or len(shape) > MAX_AXES:
         raise FormatError(f"an array has shape {reprlib.repr(shape)}, expected up to {MAX_AXES} sizes")
-    size = math.prod(shape) * _DTYPES[name].itemsize
-    if len(data) != size:
-        raise FormatError(f"an array of {name}{shape} has {len(data):,} bytes, expected {size:,}")
-    stored = np.frombuffer(data, np.uint8 if name == "bool" else _DTYPES[name])
-    return stored.reshape(shape).astype(name)  # a writable, aligned copy
+    size = dtype.itemsize
+    for length in shape:
+        if type(length) is not int or not 0 <= length < 2**31:
+            raise FormatError(f"an array has shape {reprlib.repr(shape)}, expected sizes from 0 to 2³¹ - 1")
+        size *= length
+    if type(data) is not bytes or len(data) != size:
+        came = f"{len(data):,} bytes" if type(data) is bytes else f"a {type(data).__name__}"
+        raise FormatError(f"an array of {name}{shape} has {came}, expected {size:,} bytes")
+    if name == "bool":
+        return np.ndarray(shape, np.uint8, data).astype(bool)
+    return np.ndarray(shape, dtype, data).copy()  # which is writable and aligned

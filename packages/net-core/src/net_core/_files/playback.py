@@ -96,11 +96,11 @@ class Playback:
     def _carry_over(self, step: Step, first: bool) -> None:
         """Apply those changes of the state that have a meaning in this other engine."""
         loaded = np.zeros(self.engine.num_envs, bool)
-        configured = self._recorded.first_state()
+        configured, fields = self._recorded.first_state(), self.engine._program.layout.fields
         for name, (envs, values) in step.state.items():
             if name not in _IDENTITY and not name.startswith("range."):
                 loaded[envs] = True
-            elif name in self.engine._program.layout.fields:
+            elif name in fields and self._field(name).shape[1:] == values.shape[1:]:  # as many cells
                 if first and name not in _IDENTITY:  # the old config's own ranges give way to the new one's
                     ends = _state.raw_view(configured, self._recorded._program.layout.fields[name])
                     chosen = (values.view(np.int32) != ends).any(1)

@@ -58,7 +58,7 @@ class Session:
         keys, required = _operations()[op]
         if op == "hello":  # its version is not yet known, so neither are its keys
             request = {key: request[key] for key in keys if key in request}
-        for key in request:
+        for key in request.keys() - keys:
             check_choice(f"a key of {op!r}", key, ("op", *keys))
         if missing := [key for key in required if key not in request]:
             raise ValueError(f"{op!r} lacks {', '.join(missing)}")
@@ -103,7 +103,8 @@ class Session:
 
     def step(self, inputs: Any) -> Result:
         net, given = self._net, self._tensors("inputs", inputs)
-        net.engine.check_names(given)
+        if not given.keys() <= net.engine.inputs.keys():
+            net.engine.check_names(given)
         if later := [name for name in given if not self._speaks(INPUTS[name].since)]:
             raise ProtocolError(f"{later[0]} needs protocol {INPUTS[later[0]].since}, not {self._protocol}")
         return self._outputs(net.step(given.pop("poses", None), **given))
@@ -189,4 +190,4 @@ def _env_ids(value: Any) -> Any:
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Result:
-    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
