@@ -30,6 +30,6 @@ def normal_field(k: Machine, key: Key, x: Value, y: Value) -> Value:
 
 
 def uniform_field(k: Machine, key: Key, x: Value, y: Value) -> Value:
-    """The normal field's quantile, by Page's (1977) logistic form of the distribution function."""
+    """The normal field's quantile, by a logistic form of the distribution function, within 2e-4."""
     normal = normal_field(k, key, x, y)
     return 1.0 / (exp2(normal * (normal * normal * 0.070566 + 1.5976) * -math.log2(math.e)) + 1.0)
