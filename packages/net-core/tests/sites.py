@@ -1,6 +1,23 @@
 """Sites for the tests. Their carrier has four groups, so that each compiles quickly."""
 
-from net_core import BackgroundConfig, Box, CarrierConfig, ChannelConfig, RadioConfig, SiteConfig
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from net_core import (
+    BackgroundConfig,
+    Box,
+    CarrierConfig,
+    ChannelConfig,
+    MacConfig,
+    NetModule,
+    NRConfig,
+    RadioConfig,
+    RadioMap,
+    SiteConfig,
+    StackConfig,
+)
 
 CARRIER = CarrierConfig(n_prb=46, rbg_prb=12)
 FLOOR_M = (0, 90), (0, 90), 1.5
@@ -27,5 +44,73 @@ BUSY_SITE = {
         hysteresis_db=1,
         time_to_trigger_ms=10,
         interruption_ms=22,
+    ),
+}
+
+PLAIN = NRConfig(control_step_ms=20, downlink=True, carrier=CARRIER, radio=RadioConfig(shadowing_db=0))
+PAIR = replace(PLAIN, site=SiteConfig(gnb_positions_m=((0, 0, 0), (60, 0, 0)), time_to_trigger_ms=100))
+
+
+def build(config, envs, robots, **options):
+    return NetModule("L2", envs, robots, "cpu", config, messages=True, **options)
+
+
+def on_the_axis(envs, *x_m):
+    return torch.tensor([[x, 0.0] for x in x_m]).repeat(envs, 1, 1)
+
+
+CROWD = replace(
+    PLAIN,
+    site=SiteConfig(
+        gnb_positions_m=[(0, 0, 0)],
+        background=(
+            *(
+                BackgroundConfig(position_m=((5, 10), 0, 0), traffic=kind, rate_mbps=2, period_ms=50)
+                for kind in ("periodic", "bursty", "video")
+            ),
+            BackgroundConfig(position_m=(8, 0, 0), rate_mbps=20, period_ms=1, direction="downlink"),
+        ),
+    ),
+)
+
+
+MAP = RadioMap(
+    gain_db=np.random.default_rng(0).uniform(-125, -85, (7, 30, 40)), spacing_m=(2, 3), origin_m=(5, 0)
+)
+SITES = {
+    "busy": NRConfig(
+        control_step_ms=1000 / 60,
+        msg_sizes=(900, 20_000),
+        timeout_ms=150,
+        queue_depth=4,
+        downlink=True,
+        **BUSY_SITE,
+    ),
+    "seven cells on a map": NRConfig(
+        control_step_ms=5,
+        queue_depth=3,
+        msg_sizes=(300, 2000),
+        carrier=replace(CARRIER, fading=False),
+        mac=MacConfig(scheduler="max_ci", harq_processes=4),
+        stack=StackConfig(rlc="unacknowledged"),
+        site=SiteConfig(
+            gnb_positions_m=[(0, 0, 5)] * 7,
+            channel=ChannelConfig(radio_map=MAP),
+            hysteresis_db=0,
+            time_to_trigger_ms=0,
+            interruption_ms=3,
+        ),
+    ),
+    "streets": NRConfig(
+        control_step_ms=5,
+        queue_depth=3,
+        msg_sizes=(300, 2000),
+        carrier=CARRIER,
+        site=SiteConfig(
+            gnb_positions_m=[(-60, 0, 25), (150, 90, 25)],
+            channel=ChannelConfig(model="UMa"),
+            hysteresis_db=0,
+            time_to_trigger_ms=0,
+        ),
     ),
 }

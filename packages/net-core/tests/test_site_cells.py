@@ -1,41 +1,21 @@
-"""Several cells: schedulers, interference, power control, handovers and background users."""
+"""Several cells: schedulers, interference, power control and handovers, alike on every backend."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from sites import BUSY_SITE, CARRIER
+from sites import CARRIER, PAIR, PLAIN, SITES, build, on_the_axis
 
 from net_core import (
-    BackgroundConfig,
-    Box,
-    CarrierConfig,
     ChannelConfig,
     MacConfig,
-    NetModule,
     NRConfig,
     PhyConfig,
     RadioConfig,
-    RadioMap,
     SiteConfig,
     StackConfig,
-    load_config,
-    presets,
-    save_config,
 )
-from net_core._cli import main
-
-PLAIN = NRConfig(control_step_ms=20, downlink=True, carrier=CARRIER, radio=RadioConfig(shadowing_db=0))
-PAIR = replace(PLAIN, site=SiteConfig(gnb_positions_m=((0, 0, 0), (60, 0, 0)), time_to_trigger_ms=100))
-
-
-def build(config, envs, robots, **options):
-    return NetModule("L2", envs, robots, "cpu", config, messages=True, **options)
-
-
-def on_the_axis(envs, *x_m):
-    return torch.tensor([[x, 0.0] for x in x_m]).repeat(envs, 1, 1)
 
 
 def test_a_site_of_one_cell_gives_the_bits_of_no_site(traffic, assert_same_bits):
@@ -88,6 +68,8 @@ def test_a_busy_neighbour_interferes_as_the_geometry_says(prefix):
     rise_db = 10 * np.log10(1 + 10 ** ((budget_db - 35 * np.log10(distance_m)) / 10) * 10 / 46)
     assert out[f"{prefix}sinr_db"][:, 0].tolist() == pytest.approx([clear_db - rise_db, clear_db], abs=0.1)
     busy, idle = net.counters()[f"{prefix}airtime_s"][:, 0] / net.counters()[f"{prefix}delivered"][:, 0]
+    errors = net.counters()[f"{prefix}block_errors"][0, 0] / net.counters()[f"{prefix}blocks"][0, 0]
+    assert errors == pytest.approx(0.1, abs=0.04)  # the blocks meet what the scheduler expects
     assert rise_db > 9 and busy > 1.5 * idle
     assert (net.cell_counters()[f"{prefix}resource_use"][0] > 0.95).all()  # each cell has its own scheduler
 
@@ -191,99 +173,6 @@ def test_fading_is_rician_in_line_of_sight(sight, ratio):
         assert np.mean(codes < code) == pytest.approx(expected, rel=0.2, abs=0.002)
 
 
-CROWD = replace(
-    PLAIN,
-    site=SiteConfig(
-        gnb_positions_m=[(0, 0, 0)],
-        background=(
-            *(
-                BackgroundConfig(position_m=((5, 10), 0, 0), traffic=kind, rate_mbps=2, period_ms=50)
-                for kind in ("periodic", "bursty", "video")
-            ),
-            BackgroundConfig(position_m=(8, 0, 0), rate_mbps=20, period_ms=1, direction="downlink"),
-        ),
-    ),
-)
-
-
-def test_background_users_offer_their_rate_in_their_pattern():
-    net, offered = build(CROWD, 40, 1), []
-    for _ in range(600):
-        net.step(on_the_axis(40, 10))
-        offered.append(
-            torch.stack([net._field(f"{side}.tail_offset").clone() for side in ("uplink", "downlink")])
-        )
-    up, down = torch.stack(offered, 1).diff(dim=1).float()
-    headers = 1 + 38 / 1400
-    assert (up.mean((0, 1)) * 8 / 20e3).tolist() == pytest.approx([2 * headers] * 3 + [0, 0], rel=0.03)
-    assert (down.mean((0, 1)) * 8 / 20e3).tolist() == pytest.approx([0, 0, 0, 20 * headers, 0], rel=0.01)
-    periodic, bursty, video = (
-        up[:500, :, user].view(-1, 5, 40).sum(1) / (12_500 + 9 * 38) for user in range(3)
-    )
-    assert (periodic == 2).all()  # bursts in 100 ms
-    assert bursty.var() == pytest.approx(2, rel=0.1)  # Poisson
-    assert 4 < video.max() < 7 and video.min() > 1.2
-    assert not net.counters()["offered"].any() and (net.cell_counters()["resource_use"] > 0.3).all()
-
-
-def test_background_users_compete_with_the_robots():
-    delays_s = []
-    for config in (PLAIN, CROWD):
-        net, sizes = build(config, 20, 2), [torch.full((20, 2), 150_000 * (t % 50 == 0)) for t in range(200)]
-        outs = [net.step(on_the_axis(20, 10, 12), send_bytes=size, dl_send_bytes=5 * size) for size in sizes]
-        delays_s.append(
-            torch.stack(
-                [
-                    torch.stack([out[name] for out in outs]).nanmean()
-                    for name in ("msg_delay_s", "dl_msg_delay_s")
-                ]
-            )
-        )
-    assert (delays_s[1] > 1.2 * delays_s[0]).all()
-
-
-MAP = RadioMap(
-    gain_db=np.random.default_rng(0).uniform(-125, -85, (7, 30, 40)), spacing_m=(2, 3), origin_m=(5, 0)
-)
-SITES = {
-    "busy": NRConfig(
-        control_step_ms=1000 / 60,
-        msg_sizes=(900, 20_000),
-        timeout_ms=150,
-        queue_depth=4,
-        downlink=True,
-        **BUSY_SITE,
-    ),
-    "seven cells on a map": NRConfig(
-        control_step_ms=5,
-        queue_depth=3,
-        msg_sizes=(300, 2000),
-        carrier=replace(CARRIER, fading=False),
-        mac=MacConfig(scheduler="max_ci", harq_processes=4),
-        stack=StackConfig(rlc="unacknowledged"),
-        site=SiteConfig(
-            gnb_positions_m=[(0, 0, 5)] * 7,
-            channel=ChannelConfig(radio_map=MAP),
-            hysteresis_db=0,
-            time_to_trigger_ms=0,
-            interruption_ms=3,
-        ),
-    ),
-    "streets": NRConfig(
-        control_step_ms=5,
-        queue_depth=3,
-        msg_sizes=(300, 2000),
-        carrier=CARRIER,
-        site=SiteConfig(
-            gnb_positions_m=[(-60, 0, 25), (150, 90, 25)],
-            channel=ChannelConfig(model="UMa"),
-            hysteresis_db=0,
-            time_to_trigger_ms=0,
-        ),
-    ),
-}
-
-
 @pytest.mark.parametrize(
     ("name", "robots"),
     [("busy", 1), ("busy", 14), ("seven cells on a map", 100), ("streets", 16)],
@@ -291,84 +180,3 @@ SITES = {
 def test_backends_agree(compare, name, robots):
     outputs = compare("L2", SITES[name], robots, steps=300 if robots < 33 else 100)
     assert robots == 1 or any(out["handovers"].any() for out in outputs)
-
-
-@pytest.mark.parametrize("config", [*SITES.values(), presets.warehouse(), presets.campus(downlink=False)])
-def test_a_site_survives_toml(config, tmp_path):
-    save_config(tmp_path / "site.toml", config)
-    assert load_config(tmp_path / "site.toml") == config
-
-
-def test_a_site_resumes_from_a_checkpoint(traffic, assert_same_bits, tmp_path):
-    for name in ("busy", "seven cells on a map"):
-        net, source = build(SITES[name], 3, 5), traffic(3, 5, SITES[name].downlink)
-        for _ in range(20):
-            net.step(**source())
-        net.save(tmp_path / "net.ckpt")
-        inputs = source()
-        assert_same_bits(
-            NetModule.from_checkpoint(tmp_path / "net.ckpt", "cpu").step(**inputs), net.step(**inputs)
-        )
-
-
-def one_cell(**settings):
-    return SiteConfig(gnb_positions_m=[(0, 0, 5)], **settings)
-
-
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: SiteConfig(gnb_positions_m=[(0, 0, 5)] * 8), "expected 1 to 7 positions"),
-        (lambda: SiteConfig(gnb_positions_m=(0, 0, 5)), r"gnb_positions_m\[0\] is 0, expected \(x, y, z\)"),
-        (lambda: one_cell(hysteresis_db=2), "hysteresis_db would be ignored with one cell"),
-        (lambda: one_cell(path_loss_compensation=1), "would be ignored without p0_dbm"),
-        (lambda: ChannelConfig(model="inf-sh"), "Did you mean 'InF-SH'"),
-        (lambda: ChannelConfig(model="UMi", clutter_density=0.5), "clutter_density would be ignored"),
-        (lambda: ChannelConfig(model="UMi", radio_map=MAP), "model would be ignored with a radio_map"),
-        (lambda: ChannelConfig(rician_k_db=3), "rician_k_db would be ignored"),
-        (lambda: ChannelConfig(obstacles=[((0, 0, 0), (1, 1, 1))]), r"obstacles\[0\] is .* expected a Box"),
-        (lambda: Box(low_m=(0, 0, 0), high_m=(1, 0, 1)), "more than low_m"),
-        (lambda: BackgroundConfig(position_m=(0, 0, 0), rate_mbps=1000, period_ms=1000), "a burst of"),
-        (
-            lambda: one_cell(background=[BackgroundConfig(users=200, position_m=(0, 0, 0))] * 2),
-            "users is 400",
-        ),
-        (lambda: NRConfig(site=CROWD.site), r"needs NRConfig\(downlink=True\)"),
-        (
-            lambda: NRConfig(site=one_cell(), radio=RadioConfig(gnb_position_m=(1, 1, 1))),
-            "has gnb_positions_m",
-        ),
-        (lambda: presets.campus(radio=RadioConfig(shadowing_db=3)), "shadowing_db would be ignored"),
-        (lambda: presets.lena(site=one_cell()), "compatibility would be ignored with a site"),
-        (
-            lambda: NRConfig(carrier=CarrierConfig(fading=False, frequency_ghz=2)),
-            "frequency_ghz would be ignored",
-        ),
-        (lambda: NetModule("L1", 1, 1, "cpu", NRConfig(site=one_cell())), "would ignore site"),
-        (lambda: build(CROWD, 1, 1021), "beside 4 background users, is 1021"),
-        (lambda: build(PAIR, 1, 1).step(None, snr_db=torch.zeros(1, 1)), "site needs poses"),
-        (lambda: build(PAIR, 1, 1).randomize(gnb_positions_m=[(0, 0, 0)]), "each of the 2 cells"),
-        (lambda: build(PAIR, 1, 1).randomize(gnb_position_m=(0, 0, 0)), "Did you mean 'gnb_positions_m'"),
-    ],
-)
-def test_a_bad_site_is_refused(make, message):
-    with pytest.raises(ValueError, match=message):
-        make()
-
-
-def test_coverage_draws_a_config_and_sums_it_up(tmp_path, capsys):
-    from matplotlib.image import imread
-
-    save_config(tmp_path / "pair.toml", PAIR)
-    out = tmp_path / "map.png"
-    main(["coverage", str(tmp_path / "pair.toml"), "--out", str(out), "--area-m", "0", "120", "-5", "5"])
-    assert "0: 25%, 1: 75%" in capsys.readouterr().out and imread(out).std() > 0.1
-    main(["coverage", "warehouse", "--out", str(out), "--samples", "40"])
-    assert ", 2: " in capsys.readouterr().out
-    for arguments, message in (
-        ("warehuose", "Did you mean 'warehouse'"),
-        ("campus --area-m 5 1 0 1", "X0 < X1"),
-    ):
-        with pytest.raises(SystemExit):
-            main(["coverage", *arguments.split(), "--out", str(tmp_path / "other.png")])
-        assert message in capsys.readouterr().err

@@ -106,7 +106,7 @@ class LenaMac(Mac):
         return self.mcs.now
 
     def learn(self, block: Block, shape: Value, decoded: Value) -> None:
-        self.mcs.set(self.best_mcs(shape, self.link.snr_db + self.power_share_db[shape]))
+        self.mcs.set(self.best_mcs(shape, self.link.snr_db + self.power.share_db(shape)))
 
     def combine(self, block: Block, sinr: Value, shape: Value) -> tuple[Value, Value]:
         """Incremental redundancy lowers the equivalent MCS, but never out of its modulation."""

@@ -1,9 +1,6 @@
 """One direction of the cell: in each slot, who asks, who is scheduled, at what rate, and what decodes."""
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from net_core._lanes import Value, clip, maximum, minimum, to_float, to_int, where
 from net_core._model.clock import Slot
@@ -13,6 +10,7 @@ from net_core._model.nr.channel import FadingChannel, FlatChannel
 from net_core._model.nr.grants import Grants
 from net_core._model.nr.harq import Block, Harq
 from net_core._model.nr.plan import REFERENCE_PRB, microseconds, plan_for
+from net_core._model.nr.power import power_of
 from net_core._model.nr.timers import reached
 from net_core._model.nr.usage import Usage
 from net_core._model.queue import Arrivals
@@ -30,7 +28,7 @@ class Grant(NamedTuple):
 
 
 class Mac:
-    """A robot puts its power in the groups that it holds. The base station spreads its own over all."""
+    """A lone cell. `LenaMac` and `SiteMac` replace some of its stages."""
 
     grants_class = Grants
 
@@ -38,19 +36,14 @@ class Mac:
         k, config = link.k, link.config
         self.link, self.k, self.queue, self.mac, self.phy = link, k, link.queue, config.mac, config.phy
         self.plan = plan = plan_for(config, link.uplink)
-        self.power_follows_grant = link.uplink and not config.compatibility
+        self.power = power_of(link, plan)
         self.channel = (FadingChannel if config.carrier.fading else FlatChannel)(link, plan)
         self.grants = self.grants_class(link, plan) if link.uplink else None
-        self.harq, self.usage = Harq(link, plan), Usage(link, plan, self.power_follows_grant)
+        self.harq, self.usage = Harq(link, plan), Usage(link, plan, self.power.follows_grant)
         self.latency_us = microseconds(config.stack.latency_ms if link.uplink else config.stack.dl_latency_ms)
         self.history = k.field("scheduler_history", 1.0)  # mean bytes a slot; for round robin, slots waited
         self.offset_db = k.field("offset_db", 0.0)
         self.snr, self.decoder_key = from_db(link.snr_db), link.key.fold("decoder")
-        powered_prbs = plan.prbs if self.power_follows_grant else np.full_like(plan.prbs, plan.n_prb)
-        self.power_share = k.table("power_share", REFERENCE_PRB / powered_prbs, float)
-        self.power_share_db = k.table(
-            "power_share_db", [10 * math.log10(REFERENCE_PRB / n) for n in powered_prbs], float
-        )
         self.origin_us = k.field("origin_us", buffer="env")
 
     def step(self) -> Arrivals:
@@ -119,12 +112,12 @@ class Mac:
         bytes_per_bit = k.table("group_bytes_per_bit", plan.group_bytes_per_bit, float)[slot.place]
         demand = to_float(demand_bytes + self.mac.block_header_bytes) / bytes_per_bit
         snr = self.snr * from_db(self.margin_db()) * (REFERENCE_PRB / plan.groups_prb[0] / plan.gap)
-        if self.power_follows_grant:
+        if self.power.follows_grant:
             mean_snr = snr * sum(gains[1:], gains[0]) * (1 / plan.groups)
             affordable = mean_snr * (plan.gap / 10 ** (self.phy.min_sinr_db / 10))
-            most = to_int(clip(self.spread(affordable), float(plan.min_groups), float(plan.groups)))
-            expected = clip(demand / rate(mean_snr / self.spread(to_float(most))), 1.0, to_float(most))
-            snr = snr / self.spread(expected)
+            most = to_int(clip(self.power.spread(affordable), float(plan.min_groups), float(plan.groups)))
+            expected = clip(demand / rate(mean_snr / self.power.spread(to_float(most))), 1.0, to_float(most))
+            snr = snr / self.power.spread(expected)
         else:
             most, snr = k.lift(plan.groups, int), snr * (plan.groups_prb[0] / plan.n_prb)
 
@@ -163,7 +156,7 @@ class Mac:
         return mcs
 
     def adapt(self, grant: Grant, shape: Value) -> Value:
-        known_db = self.link.snr_db + self.share_db(shape) + self.channel.known_gain_db(*grant)
+        known_db = self.link.snr_db + self.power.share_db(shape) + self.channel.known_gain_db(*grant)
         return self.best_mcs(shape, known_db + self.margin_db())
 
     def room_bytes(self, payload_bytes: Value, now_us: Value) -> Value:
@@ -193,7 +186,7 @@ class Mac:
         """Send `block` in a grant of this `shape`, and return whether it decoded."""
         k, harq, is_retry = self.k, self.harq, block.tries > 0
         prbs = k.table("prbs", self.plan.prbs, float)[shape]
-        snr, interference = self.snr * self.share(shape), self.interference(grant, shape)
+        snr, interference = self.snr * self.power.share(shape), self.interference(grant, shape)
         sinr = self.channel.effective_sinr(snr, grant.held, prbs, block.mcs, interference)
         sinr, curve = self.combine(block, sinr, shape)
         midpoint_db, slope = (
@@ -213,7 +206,7 @@ class Mac:
         self.queue.receive(harq.received(), slot.start_us + (self.plan.slot_us + self.latency_us))
         if self.grants:
             self.grants.report(slot, self.backlog_bytes(now_us), decoded)
-        self.usage.block(shape, is_retry, decoded, self.power_used(shape))
+        self.usage.block(shape, is_retry, decoded, self.power.used(shape))
         self.learn(block, shape, decoded)
         return decoded
 
@@ -247,19 +240,6 @@ class Mac:
         """The mean SINR that max C/I ranks by."""
         return self.snr
 
-    def spread(self, groups: Value) -> Value:
-        """Over how many groups all of a robot's power would give the density of a grant this wide."""
-        return groups
-
-    def share(self, shape: Value) -> Value:
-        """A grant's power density, over that of all power in 10 PRBs."""
-        return self.power_share[shape]
-
-    def share_db(self, shape: Value) -> Value:
-        return self.power_share_db[shape]
-
-    def power_used(self, shape: Value) -> Value | None:
-        return None
-
     def interference(self, grant: Grant, shape: Value) -> list[Value] | None:
+        """In each group, over the noise."""
         return None

@@ -1,16 +1,14 @@
-"""The MAC of a site: a scheduler for each cell, interference, power control and handovers."""
+"""The MAC of a site: a scheduler for each cell, interference and handovers."""
 
-import math
 from functools import reduce
 from operator import or_
 
 from net_core._config.nr import SLOT_SYMBOLS
-from net_core._lanes import Value, maximum, minimum, to_float, to_int, where
+from net_core._lanes import Value, to_float, to_int, where
 from net_core._model.clock import Slot
 from net_core._model.functions import from_db, to_db
 from net_core._model.link import Attachment, Link
 from net_core._model.nr.mac import Grant, Mac
-from net_core._model.nr.plan import REFERENCE_PRB
 from net_core._model.nr.timers import reached
 from net_core._model.nr.usage import kahan
 from net_core._model.queue import Arrivals
@@ -33,12 +31,6 @@ class SiteMac(Mac):
         direction = "uplink" if link.uplink else "downlink"
         busy = any(group.direction == direction for group in site.background)
         self.sources = Sources(link, site, self.plan) if busy else None
-        self.max_share_db = self.max_share = None
-        if link.uplink and site.p0_dbm is not None:
-            target_dbm = attachment.path_loss_db * site.path_loss_compensation + site.p0_dbm
-            width_db = 10 * math.log10(REFERENCE_PRB << link.config.carrier.numerology)
-            self.max_share_db = target_dbm + width_db - parameters["tx_power_dbm"]
-            self.max_share = from_db(self.max_share_db)
         if not link.uplink:
             self.gnb_gain = from_db(parameters["gnb_power_dbm"] - parameters["tx_power_dbm"])
 
@@ -76,39 +68,19 @@ class SiteMac(Mac):
         tops = [self.k.max(where(self.attachment.cell == cell, entry, 0)) for cell in range(self.cells)]
         return reduce(or_, [own == top for top in tops])
 
-    # What the scheduler expects.
-
     def margin_db(self) -> Value:
         return self.offset_db - self.interference_db
 
     def strength(self) -> Value:
         return self.snr * from_db(-self.interference_db)
 
-    # Power control caps the density, so a narrow grant leaves power unused.
-
-    def spread(self, groups: Value) -> Value:
-        if self.max_share is None:
-            return groups
-        return maximum(groups, (REFERENCE_PRB / self.plan.groups_prb[0]) / self.max_share)
-
-    def share(self, shape: Value) -> Value:
-        whole = super().share(shape)
-        return whole if self.max_share is None else minimum(whole, self.max_share)
-
-    def share_db(self, shape: Value) -> Value:
-        whole_db = super().share_db(shape)
-        return whole_db if self.max_share_db is None else minimum(whole_db, self.max_share_db)
-
-    def power_used(self, shape: Value) -> Value | None:
-        return None if self.max_share is None else self.share(shape) / super().share(shape)
-
     def interference(self, grant: Grant, shape: Value) -> list[Value] | None:
         if self.cells == 1:
             return None
         if self.link.uplink:
-            ratios = at_base_stations(self.k, self.attachment, grant.held, self.share(shape))
+            ratios = at_base_stations(self.k, self.attachment, grant.held, self.power.share(shape))
         else:
-            ratios = at_robots(self.k, self.attachment, grant.held, self.share(shape) * self.gnb_gain)
+            ratios = at_robots(self.k, self.attachment, grant.held, self.power.share(shape) * self.gnb_gain)
         met = [where(holds, ratio, 0.0) for holds, ratio in zip(grant.held, ratios, strict=True)]
         rise_db = to_db(sum(met[1:], met[0]) / to_float(grant.groups) + 1.0)
         mean_db = self.interference_db + (rise_db - self.interference_db) * ESTIMATE_WEIGHT
