@@ -1,54 +1,84 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from PIL import Image
 
-from fleet_envs import make_task
+from fleet_envs import load_policy, make_task
+from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
+from fleet_envs._commands.options import BACKENDS
+from fleet_envs._run_folder import last_checkpoint
+from fleet_envs._tasks import TASKS
+from net_core import LEVELS, NetModule, presets
+
+GOLDEN = Path(__file__).with_name("golden")
 
 
-def test_importing_loads_no_simulator():
-    code = "import sys, fleet_envs._cli; assert not {'jax', 'brax', 'mujoco'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_a_misspelt_option_gets_a_suggestion():
-    command = [sys.executable, "-m", "fleet_envs", "train", "--step=5"]
+def test_a_misspelt_option_gets_a_suggestion_before_any_simulator_loads():
+    command = [sys.executable, "-X", "importtime", "-m", "fleet_envs", "train", "--step=5"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 2
     assert "Did you mean '--steps'?" in result.stderr and "Traceback" not in result.stderr
-
-
-@pytest.fixture(scope="module")
-def mjx():
-    pytest.importorskip("mujoco_playground")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "fleet_envs._cli" in imported and not {"jax", "brax", "mujoco"} & imported
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("evl", "Did you mean 'eval'?"),
         ("run --level L2legacy", "Did you mean 'L2-legacy'?"),
-        ("train Hazard-v9", "Did you mean 'Hazard-v0'?"),
-        ("run --backend numbaa", "numbaa"),
+        ("eval --level L2 oracle", "Did you mean 'ORACLE'?"),
+        ("train crossing", "Did you mean 'Crossing-v0'?"),
+        ("eval --preset lana", "Did you mean 'lena'?"),
+        ("run --sim kinematik", "Did you mean 'kinematic'?"),
+        ("run --impl wrap", "Did you mean 'warp'?"),
+        ("run --backend numbaa", "Did you mean 'numba'?"),
+        ("train --process_id 1", "Did you mean '--process-id'?"),
+        ("run --config ../typo.toml", "Did you mean 'radio.noise_dbm'?"),
+        ("run --config ../mac.toml --level L1", "would ignore mac"),
+        ("eval --config ../mac.toml --level L2 off", "would ignore mac"),
+        ("run --config nowhere.toml", "nowhere.toml"),
+        ("run --preset lena --level L1", "--preset needs level L2"),
         ("run --robots 2000", "from 1 to 1024"),
         ("train --envs 0", "expected an integer from 1"),
         ("run --policy nowhere", "policy.json is missing"),
-        ("train --resume somewhere", "--resume needs --sim isaac"),
+        ("run Crossing-v0 --policy ../golden/0.1-isaac", "is for Hazard-v0"),
+        ("run --animation fleet.mp4", "expected the name of a .gif"),
+        ("run --animation nowhere/fleet.gif", "there is no folder nowhere"),
+        ("train --resume somewhere", "config.json is missing"),
+        ("train --resume ../golden/0.1-isaac", "give --sim isaac"),
         ("run --sim isaac --impl warp", "--impl needs --sim mjx"),
+        ("train --processes 2", "need --coordinator"),
+        ("train --coordinator localhost", "expected HOST:PORT"),
+        ("train --coordinator localhost:1", "needs --processes"),
+        ("train --sim kinematic --coordinator auto", "with torchrun"),
     ],
 )
-def test_bad_input_gets_a_message_and_writes_nothing(mjx, arguments, message, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def test_bad_input_gets_a_message_and_writes_nothing(arguments, message, tmp_path, monkeypatch, capsys):
+    (tmp_path / "typo.toml").write_text("[radio]\nnoise_db = -80\n")
+    (tmp_path / "mac.toml").write_text("[mac]\nmax_transmissions = 2\n")
+    (tmp_path / "golden").symlink_to(GOLDEN)
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
     with pytest.raises(SystemExit, match="2"):
         main(arguments.split())
     assert message in capsys.readouterr().err
-    assert not any(tmp_path.iterdir())
+    assert not any(work.iterdir())
 
 
-def test_an_earlier_run_is_not_overwritten(mjx, tmp_path, capsys):
+def test_the_backends_are_those_of_the_engine():
+    with pytest.raises(ValueError, match=f"one of {', '.join(map(repr, BACKENDS))}$"):
+        NetModule("L0", 1, 1, "cpu", backend="?")
+
+
+def test_an_earlier_run_is_not_overwritten(tmp_path, capsys):
     (tmp_path / "policy.npz").write_text("precious")
     with pytest.raises(SystemExit, match="2"):
         main(["train", "--out", str(tmp_path)])
@@ -56,18 +86,97 @@ def test_an_earlier_run_is_not_overwritten(mjx, tmp_path, capsys):
     assert (tmp_path / "policy.npz").read_text() == "precious"
 
 
+def test_list_describes_every_name(capsys):
+    main(["list"])
+    described = {words[0] for words in map(str.split, capsys.readouterr().out.splitlines()) if words[1:]}
+    assert described >= {*TASKS, *LEVELS, *presets.__all__, "mjx", "kinematic", "isaac"}
+
+
+def test_doctor_names_the_backend_and_fails_if_it_is_wrong(capsys, monkeypatch):
+    main(["doctor"])
+    out = capsys.readouterr().out
+    assert "numba (the compiled backend for a CPU); a test step equals" in out and np.__version__ in out
+
+    step = NetModule.step
+    monkeypatch.setattr(NetModule, "step", lambda net, xy, send: step(net, xy + len(net.backend), send))
+    with pytest.raises(SystemExit, match="1"):
+        main(["doctor"])
+    assert "DIFFERS" in capsys.readouterr().out
+
+
+def keys(tree, path=()):
+    """The paths of a JSON object's keys."""
+    inner = (keys(value, (*path, key)) for key, value in tree.items()) if isinstance(tree, dict) else ()
+    return {path}.union(*inner)
+
+
+def test_eval_reports_both_directions_on_each_network(tmp_path, capsys):
+    (tmp_path / "short.toml").write_text("queue_depth = 1\n")
+    options = "Crossing-v0 --sim kinematic --robots 3 --episodes 4 --level off NOCOMM --preset lena"
+    main(["eval", *options.split(), "--config", str(tmp_path / "short.toml"), "--out", str(tmp_path / "a")])
+    report = json.loads((tmp_path / "a" / "eval.json").read_text())
+    golden = json.loads((GOLDEN / "0.2-eval.json").read_text())
+    assert keys(report) >= keys(golden) and report["format_version"] == golden["format_version"]
+
+    off, silent, lena = report["networks"].values()
+    assert "uplink" not in off and "delay_p50_s" not in silent["uplink"]
+    assert (
+        silent["uplink"]["dropped_share"]["value"] > 0.9 and silent["uplink"]["messages"]["queued"] <= 3 * 4
+    )
+    for direction in ("uplink", "downlink"):
+        fates, median = lena[direction]["messages"], lena[direction]["delay_p50_s"]
+        assert fates.pop("offered") == sum(fates.values()) and fates["delivered"]
+        assert 0 < median["low"] <= median["value"] <= median["high"] < 1
+    assert lena["return"]["value"] == pytest.approx(np.mean(lena["return"]["episodes"]))
+    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("return"))
+    assert row.count("[") == 3 and float(row.split()[1]) == pytest.approx(off["return"]["value"], rel=0.01)
+
+
+def test_the_animation_shows_the_queues_grow(tmp_path):
+    from fleet_envs._picture import BLUE
+
+    options = f"--sim kinematic --level NOCOMM --robots 5 --episodes 1 --policy {GOLDEN / '0.1-isaac'}"
+    main(["run", *options.split(), "--out", str(tmp_path / "a"), "--animation", str(tmp_path / "a/a.gif")])
+    with Image.open(tmp_path / "a" / "a.gif") as gif:
+        blue = []
+        for frame in (0, 2, gif.n_frames - 1):
+            gif.seek(frame)
+            bars = np.asarray(gif.convert("RGB"), int)[: gif.height // 2, gif.width * 3 // 5 :]
+            blue.append((abs(bars - list(bytes.fromhex(BLUE[1:]))).max(-1) < 20).sum())
+    assert 2 * blue[0] < blue[1] < blue[2]
+    summary = json.loads((tmp_path / "a" / "summary.json").read_text())
+    released = json.loads((GOLDEN / "0.1-isaac" / "summary.json").read_text())
+    assert {key for key in keys(released) - keys(summary) if key[0] != "options"} == {
+        ("isaaclab",),
+        ("scripted_return",),
+        ("return_sem",),  # of one episode
+        ("delay_median_s",),  # of no message
+        ("delay_p95_s",),
+    }
+
+
 @pytest.fixture(scope="module")
-def trained(mjx, tmp_path_factory):
+def trained(tmp_path_factory):
+    """Brax on two devices of one process. It goes on from a stored run of one update on one device."""
+    pytest.importorskip("mujoco_playground")
     folder = tmp_path_factory.mktemp("train")
-    options = "--robots 4 --envs 32 --steps 32000 --evals 2 --episodes 8"
-    main(["train", *options.split(), "--out", str(folder)])
+    options = ["--robots=4", "--envs=32", "--steps=32000", "--evals=2", "--episodes=8", f"--out={folder}"]
+    command = [sys.executable, "-m", "fleet_envs", "train", *options, "--resume", GOLDEN / "0.2-mjx"]
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "CUDA_VISIBLE_DEVICES": ""}
+    assert "on cpu, 2 devices" in subprocess.check_output(command, env=variables, text=True)
     return folder
+
+
+def test_training_goes_on_from_the_stored_weights_and_normaliser(trained):
+    start = load_checkpoint(trained / "checkpoints" / "0000000040.npz")  # as Brax first reported them
+    np.testing.assert_equal(start.arrays, last_checkpoint(GOLDEN / "0.2-mjx").arrays)
+    assert last_checkpoint(trained).arrays["normalizer/count/lo"] == 40 * 3 + 32000 * 4
 
 
 def test_training_learns_and_reports(trained):
     report, summary = (json.loads((trained / name).read_text()) for name in ("curve.json", "summary.json"))
     first, _, last = report["curve"]
-    assert (first["env_steps"], last["env_steps"]) == (0, 32000)
+    assert (first["env_steps"], last["env_steps"]) == (40, 32040)
     assert (
         first["return"] < 0.5 * report["scripted_return"] < 0.7 * report["scripted_return"] < last["return"]
     )
@@ -77,27 +186,24 @@ def test_training_learns_and_reports(trained):
     assert all(imread(trained / name).std() > 0 for name in ("fleet.png", "curve.png"))
 
 
-def test_a_saved_policy_runs_at_another_size_and_level(trained, tmp_path):
-    options = "--robots 7 --level off --episodes 4"
+def test_a_trained_policy_runs_at_another_size_level_and_simulator(trained, tmp_path):
+    options = "--robots 7 --level off --episodes 4 --sim kinematic"
     main(["run", *options.split(), "--policy", str(trained), "--out", str(tmp_path)])
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["return"] > 50 and "messages" not in summary
     assert imread(tmp_path / "fleet.png").std() > 0
 
 
-def test_the_saved_policy_is_the_one_brax_trained(mjx):
+def test_the_saved_policy_is_the_one_brax_trained(trained):
     import jax
     from brax.training.acme import running_statistics
     from brax.training.agents.ppo.networks import make_inference_fn
 
-    from fleet_envs.mjx._ppo import export_policy, network_factory
+    from fleet_envs.mjx._ppo import network_factory, restored_params
 
-    rng = np.random.default_rng(0)
-    obs, mean, std = (rng.uniform(0.2, 1, shape).astype(np.float32) for shape in ((9, 12), 12, 12))
+    params = restored_params(make_task("Hazard-v0"), last_checkpoint(trained))
+    obs = np.random.default_rng(0).uniform(0, 0.3, (9, 12)).astype(np.float32)
     networks = network_factory(12, 3, preprocess_observations_fn=running_statistics.normalize)
-    shapes = jax.eval_shape(networks.policy_network.init, jax.random.key(0))
-    weights = jax.tree.map(lambda leaf: rng.normal(0, 0.2, leaf.shape).astype(np.float32), shapes)
-    params = (running_statistics.NestedMeanStd(mean, std), weights)
     with jax.default_matmul_precision("highest"):
-        want, _ = make_inference_fn(networks)(params, deterministic=True)(obs, None)
-    np.testing.assert_allclose(export_policy(make_task("Hazard-v0"), params)(obs), want, atol=1e-5)
+        want, _ = jax.jit(make_inference_fn(networks)(params, deterministic=True))(obs, None)
+    np.testing.assert_allclose(load_policy(trained)(obs), want, atol=1e-4)

@@ -1,20 +1,27 @@
 """Hazard-v0 in real Isaac Lab. All tests share one fleet size, because Warp compiles for each."""
 
 import json
+import shutil
 from contextlib import closing
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from fleet_envs import load_policy
+from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
+from fleet_envs._run_folder import last_checkpoint
+from fleet_envs._setup import Setup, make_plan
+from fleet_envs._simulators import open_simulator
 from net_core import NetModule, NRConfig, RadioConfig
 
 pytestmark = pytest.mark.skipif(find_spec("isaaclab") is None, reason="needs Isaac Lab")
 
 E, R = 5, 3
+RELEASED = Path(__file__).with_name("golden") / "0.1-isaac"
 
 
 def fleet(level="L2-legacy"):
@@ -83,53 +90,46 @@ def test_robots_collide_and_a_diverged_fleet_restarts_alone():
             assert obs["policy"].isfinite().all() and reward.isfinite().all()
 
 
-def test_the_saved_policy_is_the_one_rsl_rl_trained_and_resuming_loses_nothing(tmp_path):
-    from fleet_envs.isaac._ppo import Trainer
-
-    with fleet() as env:
-        trainer = Trainer(env, seed=1)
-        trainer.train(100)
-        trainer.save(tmp_path / "checkpoint.pt")
-        trainer.train(100)
-        obs = trainer._runner.env.get_observations().clone()
-        expected = trainer._runner.get_inference_policy()(obs).tanh()
-        torch.testing.assert_close(trainer.policy()(obs["policy"]), expected, atol=1e-4, rtol=0)
-    with fleet() as env:
-        resumed = Trainer(env, seed=1)
-        resumed.load(tmp_path / "checkpoint.pt")
-        resumed.train(100)
-        assert resumed.env_steps == 200
-    np.testing.assert_equal(resumed.policy().layers, trainer.policy().layers)
+def train(options, out):
+    main(["train", "--sim", "isaac", "--robots", str(R), *options.split(), "--out", str(out)])
+    return json.loads((out / "curve.json").read_text())
 
 
-def test_the_command_learns_and_resumes(tmp_path, capsys):
-    def train(options, out):
-        main(
-            [
-                "train",
-                "--sim",
-                "isaac",
-                "--robots",
-                str(R),
-                "--evals",
-                "1",
-                *options.split(),
-                "--out",
-                str(out),
-            ]
-        )
-        return json.loads((out / "curve.json").read_text())
+def test_resuming_loses_nothing(tmp_path):
+    whole, cut = tmp_path / "whole", tmp_path / "cut"
+    train(f"--envs {E} --steps 100 --evals 0", tmp_path / "first")
+    train(f"--steps 100 --evals 0 --resume {tmp_path / 'first'}", cut)
+    with open_simulator(setup := Setup(sim="isaac", robots=R), make_plan(setup.task, 200, E, 2)) as simulator:
+        expected = simulator.train()
+    np.testing.assert_equal(load_policy(cut).layers, expected.layers)
 
-    first = train("--envs 16 --steps 4800", tmp_path / "a")
-    start, end = first["curve"]
-    assert end["return"] - start["return"] > 0.25 * first["scripted_return"] > 20
-    fates = json.loads((tmp_path / "a" / "summary.json").read_text())["messages"]
-    assert fates.pop("offered") == sum(fates.values()) > 0
+    shutil.copytree(cut, whole)
+    for name in ("checkpoints/0000000200.npz", "curve.json", "policy.json"):  # as if killed in its round
+        (cut / name).unlink()
+    main(["train", "--resume", str(cut)])
+    np.testing.assert_equal(last_checkpoint(cut).arrays, last_checkpoint(whole).arrays)
 
+
+def test_a_run_of_the_first_release_goes_on(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        train(f"--envs 8 --resume {tmp_path / 'a'}", tmp_path / "b")
-    assert "has envs 16, but this run has 8" in capsys.readouterr().err and not (tmp_path / "b").exists()
+        train(f"--envs {E} --level L1 --resume {RELEASED}", tmp_path)
+    assert "has level 'L2-legacy', but this run has 'L1'" in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
 
-    again, further = train(f"--envs 16 --steps 160 --resume {tmp_path / 'a'}", tmp_path / "b")["curve"]
-    assert (again["env_steps"], again["return"]) == (4800, end["return"])
-    assert further["env_steps"] == 4960 and load_policy(tmp_path / "b").task_id == "Hazard-v0"
+    curve = train(f"--envs {E} --steps 50 --evals 0 --resume {RELEASED}", tmp_path)["curve"]
+    assert [row["env_steps"] for row in curve] == [100, 150]
+    old, new = (torch.load(folder / "checkpoint.pt", weights_only=True) for folder in (RELEASED, tmp_path))
+    assert (new.keys(), new["infos"], new["iter"]) == (old.keys(), old["infos"], old["iter"] + 1)
+    start = load_checkpoint(tmp_path / "checkpoints" / "0000000100.npz").arrays
+    parts = {part: old[f"{part}_state_dict"] for part in ("actor", "critic")}
+    parts |= {f"adam.{i}": moments for i, moments in old["optimizer_state_dict"]["state"].items()}
+    expected = {f"{part}/{name}": x.numpy() for part, tensors in parts.items() for name, x in tensors.items()}
+    np.testing.assert_equal(start, expected)
+
+
+def test_the_command_learns(tmp_path):
+    report = train("--envs 16 --steps 4800 --evals 1", tmp_path)
+    start, end = report["curve"]
+    assert end["return"] - start["return"] > 0.25 * report["scripted_return"] > 20
+    fates = json.loads((tmp_path / "summary.json").read_text())["messages"]
+    assert fates.pop("offered") == sum(fates.values()) > 0

@@ -1,11 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from fleet_envs import load_policy
-from fleet_envs._policy import Policy, save_policy
+from fleet_envs._policy import Policy, folded_policy, save_policy
 
 
 @pytest.fixture
@@ -25,6 +26,19 @@ def test_a_saved_policy_acts_the_same_at_any_fleet_size(policy, tmp_path):
     np.testing.assert_allclose(loaded(torch.asarray(obs[0, :5])), policy(obs)[0, :5], atol=1e-5)
     with pytest.raises(ValueError, match=r"expected \(..., 12\)"):
         loaded(obs.reshape(2, -1))
+
+
+def test_a_policy_of_the_first_release_acts_as_it_did():
+    action = load_policy(Path(__file__).with_name("golden") / "0.1-isaac")(np.linspace(0, 1, 12))
+    np.testing.assert_allclose(action, [0.26807737, 0.02539544, 0.03861363], atol=1e-6)
+
+
+def test_an_input_that_never_varied_counts_as_its_constant():
+    rng = np.random.default_rng(0)
+    weight, bias, obs = rng.normal(size=(3, 2)), rng.normal(size=2), rng.random((5, 3))
+    mean, variance = np.array([0.0, 0.7, 0.7]), np.array([0.0, 1e-8, 1e-4])
+    policy = folded_policy("Hazard-v0", [(weight, bias)], mean, variance, np.full(3, 0.5))
+    np.testing.assert_allclose(policy(obs), np.tanh((obs[:, 2:] - 0.7) / 0.5 @ weight[2:] + bias))
 
 
 def header(**changes):

@@ -68,7 +68,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("task", nargs="*", help="the tasks' ids (Hazard-v1 RemoteControl-v0 Crossing-v0)")
     add("--sim", type=_name("simulator", SIMULATORS), help=f"one of {', '.join(SIMULATORS)} (mjx)")
     add("--robots", type=_integer(1), help="robots in each fleet (16)")
-    add("--steps", type=_integer(1), help="environment steps of each training (1000000)")
+    add("--steps", type=_integer(1), help="environment steps of each training (768000)")
     add("--envs", type=_integer(1), help="fleets in parallel in each training (256)")
     add("--seeds", type=_integer(1), help="trainings at each level, with seeds from 0 (3)")
     add("--episodes", type=_integer(1), help="episodes in each evaluation (64)")

@@ -76,7 +76,7 @@ def draw_floor(ax: Axes, setup: Setup) -> Artist:
 
 def base_stations_m(setup: Setup) -> np.ndarray:
     """[cells, 2]. A position that is drawn from a range is shown at its middle."""
-    return np.array([[np.mean(axis) for axis in setup.network.radio.gnb_position_m[:2]]])
+    return np.array(setup.network.gnb_centres_m())[:, :2]
 
 
 def _age_norm(task: Task) -> LogNorm:

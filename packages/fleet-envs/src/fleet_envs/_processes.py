@@ -37,6 +37,7 @@ def _join_jax(coordinator: str, processes: int | None, process_id: int | None) -
             raise ValueError(f"--coordinator is {coordinator!r}; expected HOST:PORT or {AUTO!r}")
         if processes is None or process_id is None or process_id >= processes:
             raise ValueError("--coordinator HOST:PORT needs --processes N, and --process-id from 0 to N - 1")
+    jax.config.update("jax_enable_preemption_service", False)  # it would make the process ignore SIGTERM
     jax.distributed.initialize(None if coordinator == AUTO else coordinator, processes, process_id)
     # Gloo waits only briefly for a first collective, and the first process is about to evaluate.
     multihost_utils.sync_global_devices("start")

@@ -54,7 +54,9 @@ def read_config(folder: Path) -> SavedRun:
         options = {name: saved["options"][name] for name in OPTIONS}
         plan = Plan(**saved["plan"] | {"learning": Learning(**saved["plan"]["learning"])})
         final_steps = int(saved["final_steps"])
-    except (KeyError, TypeError) as error:
+        if not all(isinstance(n, int) and n > 0 for n in (plan.envs, plan.rounds, plan.round_steps)):
+            raise ValueError("the plan's sizes must be positive integers")
+    except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not describe a run: {error!r}") from error
     for name, kind in OPTIONS.items():
         if not isinstance(options[name], kind):

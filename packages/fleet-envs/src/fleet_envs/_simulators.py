@@ -53,8 +53,8 @@ class Simulator(Protocol):
     def evaluate(self, policy: Policy | None, on_steps: OnSteps = ignore) -> Episodes:
         """Play a policy, or the scripted one, always from the same starts and channels."""
 
-    def restore(self, checkpoint: Checkpoint | Path) -> Checkpoint:
-        """Make `train` go on from a checkpoint, or from rsl-rl's own file, which it converts."""
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Make `train` go on from a checkpoint, or raise ValueError if it does not fit."""
 
     def train(self, on_round: OnRound = ignore) -> Policy:
         """Follow the plan. The first of the processes calls `on_round`, at the start and after each round."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet_envs._names import check_name
 from fleet_envs._network_config import fit_config, network_config
 from fleet_envs._policy import Policy, load_policy
+from fleet_envs._requirements import SIMULATORS
 from fleet_envs._setup import Setup
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Task
@@ -28,6 +29,7 @@ def fill(args: Namespace, values: Mapping[str, object]) -> None:
 def complete(args: Namespace) -> Task:
     """Fill in and check every shared option but the network's."""
     fill(args, DEFAULTS)
+    check_name("simulator", args.sim, SIMULATORS)
     check_name("backend", args.backend, BACKENDS)
     if args.sim == "mjx":
         fill(args, {"impl": "jax"})

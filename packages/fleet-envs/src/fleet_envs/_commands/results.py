@@ -46,4 +46,4 @@ def report(
 
 
 def list_files(folder: Path) -> None:
-    print(f"wrote {folder}: {', '.join(sorted(path.name for path in folder.iterdir()))}")
+    print(f"wrote {folder}: {', '.join(sorted(path.name for path in folder.glob('[!.]*')))}")

@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from tqdm import tqdm
 
@@ -21,6 +22,9 @@ from fleet_envs._setup import Setup, make_plan
 from fleet_envs._simulators import Round, Simulator, open_simulator
 from fleet_envs._statistics import summary
 from net_core import NRConfig
+
+if TYPE_CHECKING:
+    from fleet_envs.isaac._simulator import IsaacSimulator
 
 DEFAULTS = {"steps": 200_000, "envs": 64, "evals": 10}
 NETWORK_OPTIONS = ("level", "preset", "config")
@@ -50,13 +54,16 @@ def main(args: Namespace) -> None:
         if plan.envs % processes:
             raise ValueError(f"--envs is {plan.envs}; expected a multiple of the {processes} processes")
         with open_simulator(setup, plan) as simulator:
-            restored = None if start is None else simulator.restore(start)
+            if isinstance(start, Path):
+                start = cast("IsaacSimulator", simulator).convert(start)
+            if start is not None:
+                simulator.restore(start)
             if rank:
                 simulator.train()
                 return
             if not in_place:
-                _run_folder.create(folder, vars(args), setup.network, plan, restored)
-            first = 0 if restored is None else restored.env_steps
+                _run_folder.create(folder, vars(args), setup.network, plan, start)
+            first = 0 if start is None else start.env_steps
             try:
                 _train(args, setup, simulator, folder, range(first, first + plan.rounds * plan.round_steps))
             except KeyboardInterrupt:
@@ -73,7 +80,7 @@ def _ended(folder: Path, final_steps: int) -> bool:
 
 
 def _resumes_in_place(args: Namespace) -> bool:
-    if args.resume is None:
+    if args.resume is None or not (args.resume / CONFIG).is_file():
         return False
     if args.out is None:
         return all(getattr(args, name) is None for name in OPTIONS)
@@ -98,6 +105,8 @@ def _inherit(args: Namespace) -> tuple[Checkpoint | Path, NRConfig | None]:
     """
     old = args.resume
     if not (old / CONFIG).is_file() and (old / ISAAC_CHECKPOINT).is_file():
+        if args.sim != "isaac":
+            raise ValueError(f"{old} is a run of release 0.1 in Isaac Lab; give --sim isaac and its options")
         return old / ISAAC_CHECKPOINT, None
     saved, network, *_ = _run_folder.read_config(old)
     names = ["task", "robots", "envs", "sim"] + ["impl"] * (args.sim in (None, "mjx"))

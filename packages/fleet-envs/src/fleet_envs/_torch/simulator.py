@@ -95,11 +95,8 @@ class TorchSimulator(ABC):
         assert self._plan is not None, "the simulator was opened without a plan"
         return self._make_trainer(self._plan)
 
-    def restore(self, checkpoint: Checkpoint | Path) -> Checkpoint:
-        if isinstance(checkpoint, Path):
-            raise ValueError(f"{checkpoint} is of a run in Isaac Lab; go on from it with --sim isaac")
+    def restore(self, checkpoint: Checkpoint) -> None:
         self.trainer.restore(checkpoint)
-        return checkpoint
 
     def train(self, on_round: OnRound = ignore) -> Policy:
         return self.trainer.train(on_round if world()[0] == 0 else ignore)

@@ -78,9 +78,8 @@ class IsaacSimulator(TorchSimulator):
 
         return Trainer(self._fleets, plan, self._setup.seed, "net_isaac:NetworkPPO", self._env)
 
-    def restore(self, checkpoint: Checkpoint | Path) -> Checkpoint:
-        if isinstance(checkpoint, Checkpoint):
-            return super().restore(checkpoint)
+    def convert(self, checkpoint: Path) -> Checkpoint:
+        """From rsl-rl's own file, which is all that a run of release 0.1 left."""
         trainer = self.trainer
         saved = load_checkpoint(trainer.runner, checkpoint, load_cfg={})
         if not isinstance(saved, dict) or "format_version" not in saved:

@@ -19,7 +19,7 @@ from fleet_envs._policy import Policy, folded_policy
 from fleet_envs._setup import TRAINING, Plan, derived_seed
 from fleet_envs._simulators import OnRound, Round
 from fleet_envs._tasks.protocol import Task
-from fleet_envs.mjx._compat import device_put_replicated
+from fleet_envs.mjx._compat import device_put_replicated, pmap
 from fleet_envs.mjx._env import MJXFleetEnv
 from fleet_envs.mjx._wrappers import RobotsAsEnvs, wrap_for_training
 
@@ -54,7 +54,7 @@ def training_env(env: MJXFleetEnv, envs: int, seed: int) -> RobotsAsEnvs:
 
 
 # JAX 0.9's own function names its mesh axis otherwise, so Brax would compile the whole epoch twice.
-@patch.object(jax, "device_put_replicated", device_put_replicated)
+@patch.multiple(jax, device_put_replicated=device_put_replicated, pmap=pmap)
 def train(env: MJXFleetEnv, plan: Plan, seed: int, start: Checkpoint | None, on_round: OnRound) -> Policy:
     """Brax keeps Adam's moments to itself, so after `start` they begin at zero."""
     task, learning, devices = env.task, plan.learning, local_devices(plan.envs)
@@ -110,6 +110,8 @@ def train(env: MJXFleetEnv, plan: Plan, seed: int, start: Checkpoint | None, on_
         normalize_observations=True,
         normalize_observations_std_eps=STD_EPS,
     )
+    if not plan.rounds:  # then Brax calls nothing back
+        on_params(0, None, params)
     return export_policy(task, params)
 
 

@@ -49,12 +49,9 @@ class MJXSimulator:
     def evaluate(self, policy: Policy | None, on_steps: OnSteps = ignore) -> Episodes:
         return self._evaluator(policy, on_steps)
 
-    def restore(self, checkpoint: Checkpoint | Path) -> Checkpoint:
-        if isinstance(checkpoint, Path):
-            raise ValueError(f"{checkpoint} is of a run in Isaac Lab; go on from it with --sim isaac")
+    def restore(self, checkpoint: Checkpoint) -> None:
         _ppo.restored_params(self._env.task, checkpoint)  # to refuse it now
         self._start = checkpoint
-        return checkpoint
 
     def train(self, on_round: OnRound = ignore) -> Policy:
         assert self._plan is not None, "the simulator was opened without a plan"
