@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 import pytest
+import sites
 import torch
 
 from net_core import MacConfig, NetModule, NRConfig, PhyConfig, Playback, StackConfig, presets
@@ -55,7 +56,8 @@ def test_the_causes_add_up_to_the_engines_delay(case, tmp_path):
         assert (journey.fate, journey.delay_s) == ("delivered", delay_s)
         assert min(spent_us.values()) >= 0 and sum(spent_us.values()) == pytest.approx(delay_s * 1e6, abs=1)
         causes |= {cause for cause, us in spent_us.items() if us}
-    assert {account.AIR, account.BEHIND, account.GRANTS} <= causes
+    assert {account.AIR, account.BEHIND} <= causes
+    assert account.GRANTS in causes or level == "L2-legacy"  # whose turns have no gaps
     assert (account.REQUEST in causes) == (direction == "uplink")
     assert account.REPEATS in causes or case == "lena"
 
@@ -76,6 +78,19 @@ def test_a_lone_message_follows_the_frame(tmp_path):
     ]
     spent_us = {cause: us for cause, us in result.spent_us.items() if us}
     assert spent_us == {account.REQUEST: 4500, account.AIR: 500, account.LATENCY: 500}
+
+
+def test_a_handover_is_told_and_counted(tmp_path):
+    net, cells = sites.build(sites.PAIR, 1, 2), []
+    with net.record(tmp_path / "run"):
+        for t in range(14):
+            poses = sites.on_the_axis(1, 5.0, 10.0 if t < 2 else 50.0)
+            cells.append(net.step(poses, send_bytes=torch.tensor([[0, 100]]))["serving_cell"][0, 1].item())
+    journey = follow(Playback(tmp_path / "run"), Sender(0, 1, "uplink"), cells.index(1))
+    result = account.account_for(journey, "L2", sites.PAIR, True)
+    assert result.lines[0] == (0, "hands over from cell 0 to cell 1")
+    assert result.spent_us[account.HANDOVER] >= 1000 * sites.PAIR.site.interruption_ms
+    assert sum(result.spent_us.values()) == pytest.approx(journey.delay_s * 1e6, abs=1)
 
 
 def block(at_us, start, end, decoded=True, tries=1):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -153,6 +154,14 @@ def test_bad_options_get_a_message(replay, options, message):
     record("run", steps=2)
     status, text = replay(options)
     assert status == 2 and message in text
+
+
+@pytest.mark.parametrize("command", ["replay run --plot run.png", "coverage warehouse"])
+def test_a_picture_without_matplotlib_gets_a_message(command, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(SystemExit, match="2"):
+        main(command.split())
+    assert "needs matplotlib" in capsys.readouterr().err
 
 
 def test_the_load_of_an_episode_starts_from_zero(tmp_path):

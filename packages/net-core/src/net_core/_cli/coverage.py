@@ -12,6 +12,7 @@ import numpy as np
 
 from net_core import presets
 from net_core._checks import check_choice, check_number, check_whole
+from net_core._cli._picture import check_picture
 from net_core._config.config import NRConfig
 from net_core._config.nr import group_sizes_prb
 from net_core._config.parameters import MAX_COORDINATE_M
@@ -34,6 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    check_picture("--out", args.out)
     if args.config.lower().endswith(".toml") or Path(args.config).is_file():
         config = load_config(args.config)
     else:

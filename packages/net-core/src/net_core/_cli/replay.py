@@ -5,12 +5,12 @@ The exit status is 1 if it differs.
 
 import argparse
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from net_core._checks import check_choice, check_whole
+from net_core._checks import check_whole
+from net_core._cli._picture import check_picture
 from net_core._files.playback import Playback
 from net_core._files.toml import load_config
 from net_core._replay.account import story
@@ -37,7 +37,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     playback = partial(Playback, args.file, device=args.device, backend=args.backend, messages=True)
     if args.plot:
-        _check_plot(args.plot)
+        check_picture("--plot", args.plot)
     chosen = playback(args.level)
     if args.config:
         chosen = playback(args.level, load_config(args.config, base=chosen.engine.config))
@@ -83,14 +83,6 @@ def run(args: argparse.Namespace) -> int:
     if sender and slowest:
         _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
     return int(difference is not None)
-
-
-def _check_plot(path: Path) -> None:
-    check_choice("the suffix of --plot", path.suffix.lower(), (".png", ".svg", ".pdf"))
-    if not path.parent.is_dir():
-        raise ValueError(f"--plot is {path}, but the folder {path.parent} does not exist")
-    if find_spec("matplotlib") is None:
-        raise ModuleNotFoundError("--plot needs matplotlib: `pip install matplotlib`")
 
 
 def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:
