@@ -178,7 +178,7 @@ def test_a_crossing_robot_sees_where_a_neighbour_is_heading_and_crawls_beside_it
     # 3 m to its right, moving to its left, as of two steps ago
     np.testing.assert_allclose(fleet.observe()[0, 0, 5:], [0, -1, 0.5, 0, 1, 2 / 6] + [0] * 18, atol=1e-4)
     for _ in range(9):
-        reward = fleet.step(action)[0] + crossing.REPORT_COST + crossing.NEAR_MISS_COST
+        reward = fleet.step(action)[0] + crossing.NEAR_MISS_COST
     np.testing.assert_allclose(reward[0], [0, 0.2 * crossing.CRAWL_SHARE], atol=1e-5)
 
 

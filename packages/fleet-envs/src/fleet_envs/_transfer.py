@@ -34,7 +34,7 @@ class Experiment:
 
     sim: str = "mjx"
     robots: int = 16
-    steps: int = 1_000_000
+    steps: int = 768_000
     envs: int = 256
     seeds: int = 3
     episodes: int = 64

@@ -31,7 +31,6 @@ CRAWL_SHARE = 0.15
 NEAR_MISS_COST = 0.1
 
 REPORT_BYTES = 4000
-REPORT_COST = 0.003
 MAX_RECKONING_S = 1.0
 
 SHOWN, SHOWN_RANGE_M = 4, 6.0
@@ -50,7 +49,6 @@ class CrossingState(NamedTuple):
     reports: Mailbox  # at the server
     answers: Mailbox  # at the robot: of the reports in its newest answer, the SHOWN nearest
     credit: Array  # [..., R]: see `pace`
-    sent: Array  # [..., R] int32, in the last step
     backlog: Array  # [..., R] int32: the robot's reports and answers that are on their way
 
 
@@ -71,7 +69,7 @@ class Crossing(DuplexTask):
     delay_range: ClassVar[DelayRange | None] = DelayRange((10, 2000), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 5 + 6 * SHOWN
-    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "near_miss", "radio")
+    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "near_miss")
 
     @property
     def spawn_draws(self) -> int:
@@ -92,7 +90,7 @@ class Crossing(DuplexTask):
         )
         position_m = _on_floor(draws[..., :2])
         goal_m = self._goal_across(xp.stack([ARENA_M * draws[..., 2]] * 2, axis=-1), draws[..., 3])
-        return CrossingState(goal_m, 0 * position_m, reports, answers, draws[..., 4], zero, zero), position_m
+        return CrossingState(goal_m, 0 * position_m, reports, answers, draws[..., 4], zero), position_m
 
     def act(
         self, state: CrossingState, position_m: Array, action: Array, uniform: Array
@@ -111,9 +109,7 @@ class Crossing(DuplexTask):
         )
         report = xp.concat([position_m, state.velocity_mps, xp.ones_like(position_m[..., :1])], axis=-1)
         answers = state.answers.post(self._answers(state.reports))
-        return state._replace(
-            reports=state.reports.post(report), answers=answers, credit=credit, sent=send
-        ), command
+        return state._replace(reports=state.reports.post(report), answers=answers, credit=credit), command
 
     def reward(
         self, state: CrossingState, start_m: Array, end_m: Array, news: Links, uniform: Array, /
@@ -124,7 +120,6 @@ class Crossing(DuplexTask):
         terms = {
             "progress": norm(state.goal_m - start_m) - to_goal_m,
             "near_miss": -NEAR_MISS_COST * as_float(self._crowded(end_m)),
-            "radio": -REPORT_COST * as_float(state.sent),
         }
         reached = (to_goal_m < GOAL_RADIUS_M)[..., None]
         state = state._replace(
@@ -134,7 +129,7 @@ class Crossing(DuplexTask):
             answers=state.answers.collect(news.down),
             backlog=news.up.queue_len + news.down.queue_len,
         )
-        return state, terms["progress"] + terms["near_miss"] + terms["radio"], terms
+        return state, terms["progress"] + terms["near_miss"], terms
 
     def observe(self, state: CrossingState, position_m: Array, feats: Array) -> Array:
         xp = array_namespace(position_m)

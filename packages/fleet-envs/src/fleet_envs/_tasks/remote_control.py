@@ -9,7 +9,6 @@ from array_api_compat import array_namespace
 from fleet_envs._tasks.duplex import (
     DuplexCommand,
     DuplexTask,
-    as_float,
     by_item,
     pace,
     saturating,
@@ -30,7 +29,6 @@ DRIFT_MPS = 0.3  # the deviation on each axis
 DRIFT_TIME_S = 1.0
 
 SCAN_BYTES = 4000
-SCAN_COST = 0.002
 COMMAND_BYTES = 64
 WATCHDOG_STEPS = 10
 
@@ -49,7 +47,6 @@ class RemoteControlState(NamedTuple):
     scans: Mailbox  # at the edge: the position less the odometer at capture, and the drift
     commands: Mailbox  # at the robot: the velocity, and the scans per step
     credit: Array  # [..., R]: see `pace`
-    sent: Array  # [..., R] int32, in the last step
     backlog: Array  # [..., R] int32: scans in the robot's queue
 
     @property
@@ -72,10 +69,10 @@ class RemoteControl(DuplexTask):
     msg_sizes: ClassVar[tuple[int, ...]] = (SCAN_BYTES,)
     control_step_ms: ClassVar[float] = 1000 * STEP_S
     timeout_ms: ClassVar[float] = 500.0
-    delay_range: ClassVar[DelayRange | None] = DelayRange((1, 500), (0.2, 0.8), (0, 0.05))
+    delay_range: ClassVar[DelayRange | None] = DelayRange((1, 100), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 8
-    reward_terms: ClassVar[tuple[str, ...]] = ("error", "radio")
+    reward_terms: ClassVar[tuple[str, ...]] = ("error",)
 
     @property
     def spawn_draws(self) -> int:
@@ -101,7 +98,6 @@ class RemoteControl(DuplexTask):
             scans=Mailbox.holding(xp.concat([position_m, still], axis=-1), self._timeout_steps),
             commands=Mailbox.holding(xp.zeros_like(draws[..., :3]), WATCHDOG_STEPS),
             credit=draws[..., 3],
-            sent=zero,
             backlog=zero,
         )
         return state, position_m
@@ -126,7 +122,6 @@ class RemoteControl(DuplexTask):
             scans=state.scans.post(xp.concat([position_m - state.odometer_m, state.drift_mps], axis=-1)),
             commands=state.commands.post(xp.concat([command_mps, rate[..., None]], axis=-1)),
             credit=credit,
-            sent=send,
         )
         return state, command
 
@@ -143,8 +138,8 @@ class RemoteControl(DuplexTask):
             commands=state.commands.collect(news.down),
             backlog=news.up.queue_len,
         )
-        terms = {"error": -norm(state.target_m - end_m), "radio": -SCAN_COST * as_float(state.sent)}
-        return state, terms["error"] + terms["radio"], terms
+        terms = {"error": -norm(state.target_m - end_m)}
+        return state, terms["error"], terms
 
     def observe(self, state: RemoteControlState, position_m: Array, feats: Array) -> Array:
         xp = array_namespace(position_m)

@@ -33,7 +33,6 @@ BOGGED_SHARE = 0.05  # of a robot's speed, inside a hazard
 HAZARD_COST = 0.2
 
 FRAME_BYTES = 30_000
-FRAME_COST = 0.005
 CAMERA_RANGE_M = 1.0  # to a hazard's rim
 WARNING_BYTES = 400
 
@@ -50,7 +49,6 @@ class WarnedHazardState(NamedTuple):
     frames: Mailbox  # at the edge: where each robot's newest frame was taken
     warning_age: Array  # [..., R] int32: steps since the capture of the robot's newest warning
     credit: Array  # [..., R]: see `pace`
-    sent: Array  # [..., R] int32, in the last step
     backlog: Array  # [..., R] int32: frames in the robot's queue
 
     @property
@@ -76,7 +74,7 @@ class WarnedHazard(DuplexTask):
     delay_range: ClassVar[DelayRange | None] = DelayRange((2, 4000), (0.2, 0.8), (0, 0.05))
     episode_steps: ClassVar[int] = 300
     robot_observation_size: ClassVar[int] = 3 + 4 * SHOWN
-    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "hazard", "radio")
+    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "hazard")
 
     @property
     def spawn_draws(self) -> int:
@@ -100,7 +98,6 @@ class WarnedHazard(DuplexTask):
             frames=Mailbox.holding(xp.zeros_like(robots[..., :2]), self._timeout_steps),
             warning_age=zero,
             credit=robots[..., 4],
-            sent=zero,
             backlog=zero,
         )
         return state, _on_floor(robots[..., :2])
@@ -121,7 +118,7 @@ class WarnedHazard(DuplexTask):
             send,
             xp.zeros_like(send) + WARNING_BYTES * warns,
         )
-        return state._replace(frames=state.frames.post(position_m), credit=credit, sent=send), command
+        return state._replace(frames=state.frames.post(position_m), credit=credit), command
 
     def reward(
         self, state: WarnedHazardState, start_m: Array, end_m: Array, news: Links, uniform: Array, /
@@ -133,7 +130,6 @@ class WarnedHazard(DuplexTask):
         terms = {
             "progress": norm(state.goal_m - start_m) - to_goal_m,
             "hazard": -HAZARD_COST * as_float(_inside(state, end_m)),
-            "radio": -FRAME_COST * as_float(state.sent),
         }
 
         frames = state.frames.collect(news.up)
@@ -152,7 +148,7 @@ class WarnedHazard(DuplexTask):
             warning_age=xp.where(news.down.delivered, news.down.age_steps, state.warning_age + 1),
             backlog=news.up.queue_len,
         )
-        return state, terms["progress"] + terms["hazard"] + terms["radio"], terms
+        return state, terms["progress"] + terms["hazard"], terms
 
     def observe(self, state: WarnedHazardState, position_m: Array, feats: Array) -> Array:
         xp = array_namespace(position_m)
