@@ -78,7 +78,8 @@ class Connection:
         left_s = None if deadline is None else deadline - time.monotonic()
         if left_s is not None and left_s <= 0:
             raise socket.timeout("timed out")  # noqa: UP041  (it is no TimeoutError before Python 3.10)
-        if left_s != self.socket.gettimeout():
+        now_s = self.socket.gettimeout()
+        if now_s != left_s and not (now_s and left_s and abs(now_s - left_s) < 0.01):  # spares a system call
             self.socket.settimeout(left_s)
 
     def _check_open(self) -> None:

@@ -35,7 +35,7 @@ class Session:
 
     def __init__(self, hosting: Hosting) -> None:
         self._hosting = hosting
-        self._protocol: Version | None = None
+        self._protocol, self._greeted = Engine.protocol, False
         self._module: NetModule | None = None
 
     @property
@@ -52,8 +52,10 @@ class Session:
             return encode({"error": name, "message": text[:_MAX_ERROR_CHARACTERS]})
 
     def _call(self, request: Any) -> Result:
-        op = check_choice("op", _map("the request", request).pop("op", None), _operations())
-        if (self._protocol is None) != (op == "hello"):
+        op = _map("the request", request).pop("op", None)
+        if type(op) is not str or op not in _operations():
+            check_choice("op", op, _operations())
+        if self._greeted == (op == "hello"):
             raise ProtocolError(f"op is {op!r}, but a connection starts with 'hello', and has only one")
         keys, required = _operations()[op]
         if op == "hello":  # its version is not yet known, so neither are its keys
@@ -70,7 +72,7 @@ class Session:
         theirs, ours = Version(*protocol), Engine.protocol
         if theirs.major != ours.major:
             check_protocol("the client", theirs, "the server's net-core", ours)
-        self._protocol = min(theirs, ours)
+        self._protocol, self._greeted = min(theirs, ours), True
         return {"protocol": self._protocol, "max_message_bytes": self._hosting.most_bytes}
 
     def open(
@@ -96,21 +98,22 @@ class Session:
                 f"this engine needs {math.ceil(size / MIB):,} MiB, expected at most "
                 f"{hosting.most_bytes // MIB:,}: take fewer environments, or serve with a larger --max-mib"
             )
-        self._module = net = NetModule(
-            *arguments, seed=seed, env_offset=env_offset, messages=messages, check=check
-        )
+        net = NetModule(*arguments, seed=seed, env_offset=env_offset, messages=messages, check=check)
+        self._prepare_steps(net)
+        self._module = net
         return {"config": config_to_dict(config), "device": str(net.device), "backend": net.backend}
 
     def step(self, inputs: Any) -> Result:
         net, given = self._net, self._tensors("inputs", inputs)
-        if not given.keys() <= net.engine.inputs.keys():
-            net.engine.check_names(given)
-        if later := [name for name in given if not self._speaks(INPUTS[name].since)]:
-            raise ProtocolError(f"{later[0]} needs protocol {INPUTS[later[0]].since}, not {self._protocol}")
-        return self._outputs(net.step(given.pop("poses", None), **given))
+        for name in given.keys() & self._later_inputs:
+            raise ProtocolError(f"{name} needs protocol {INPUTS[name].since}, not {self._protocol}")
+        net.engine.launch(net.state, net.engine.checked(given, net._check), self._outputs)
+        for name, host in self._host_copies.items():
+            host.copy_(self._outputs[name])
+        return self._step_result
 
     def blank_outputs(self) -> Result:
-        return self._outputs(self._net.blank_outputs())
+        return _arrays(self._spoken(self._net.blank_outputs()))
 
     def reset(self, env_ids: Any = None, seed: Any = None) -> None:
         self._net.reset(_env_ids(env_ids), seed=seed)
@@ -142,11 +145,19 @@ class Session:
             raise ProtocolError("this connection has no engine yet: send 'open' first")
         return self._module
 
-    def _speaks(self, version: Version) -> bool:
-        return self._protocol is not None and version <= self._protocol
+    def _spoken(self, outputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {name: x for name, x in outputs.items() if OUTPUTS[name].since <= self._protocol}
 
-    def _outputs(self, outputs: dict[str, torch.Tensor]) -> Result:
-        return _arrays({name: x for name, x in outputs.items() if self._speaks(OUTPUTS[name].since)})
+    def _prepare_steps(self, net: NetModule) -> None:
+        """Each step fills the same outputs, so its result is built once, as views of their memory."""
+        self._later_inputs = {name for name, field in INPUTS.items() if field.since > self._protocol}
+        self._outputs = net.blank_outputs()
+        on_host = {name: x.cpu() for name, x in self._spoken(self._outputs).items()}
+        self._host_copies = {} if net.device.type == "cpu" else on_host
+        self._step_result = {
+            name: {"dtype": array.dtype.name, "shape": array.shape, "data": array.data.cast("B")}
+            for name, array in _arrays(on_host).items()
+        }
 
     def _tensors(self, name: str, arrays: Any) -> dict[str, torch.Tensor]:
         return {key: self._tensor(key, x) for key, x in _map(name, arrays).items() if x is not None}
@@ -178,7 +189,7 @@ def _array_bytes(engine: Engine) -> int:
 
 
 def _map(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+    if not isinstance(value, dict) or bytes in map(type, value):
         raise TypeError(f"{name} is {shown(value)}, expected a map with strings as keys")
     return value
 
