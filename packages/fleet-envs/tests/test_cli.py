@@ -46,6 +46,7 @@ def test_a_misspelt_option_gets_a_suggestion_before_any_simulator_loads():
         ("eval --config ../mac.toml --level L2 off", "would ignore mac"),
         ("run --config nowhere.toml", "nowhere.toml"),
         ("run --preset lena --level L1", "--preset needs level L2"),
+        ("run --send nan", "expected a number from -1 to 1"),
         ("run --robots 2000", "from 1 to 1024"),
         ("train --envs 0", "expected an integer from 1"),
         ("run --policy nowhere", "policy.json is missing"),
@@ -135,7 +136,7 @@ def test_eval_reports_both_directions_on_each_network(tmp_path, capsys):
 def test_the_animation_shows_the_queues_grow(tmp_path):
     from fleet_envs._picture import BLUE
 
-    options = f"--sim kinematic --level NOCOMM --robots 5 --episodes 1 --policy {GOLDEN / '0.1-isaac'}"
+    options = "--sim kinematic --level NOCOMM --robots 5 --episodes 1 --send 1"
     main(["run", *options.split(), "--out", str(tmp_path / "a"), "--animation", str(tmp_path / "a/a.gif")])
     with Image.open(tmp_path / "a" / "a.gif") as gif:
         blue = []
@@ -145,6 +146,7 @@ def test_the_animation_shows_the_queues_grow(tmp_path):
             blue.append((abs(bars - list(bytes.fromhex(BLUE[1:]))).max(-1) < 20).sum())
     assert 2 * blue[0] < blue[1] < blue[2]
     summary = json.loads((tmp_path / "a" / "summary.json").read_text())
+    assert summary["messages"]["offered"] == 5 * 300
     released = json.loads((GOLDEN / "0.1-isaac" / "summary.json").read_text())
     assert {key for key in keys(released) - keys(summary) if key[0] != "options"} == {
         ("isaaclab",),

@@ -44,7 +44,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
     figure = Figure(figsize=(9.6, 5.2), dpi=90, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     axes = figure.subplot_mosaic([["arena", "queues"], ["arena", "age"]], width_ratios=(1.25, 1))
-    figure.suptitle(title, fontsize=12)
+    figure.suptitle(title, fontsize=11, wrap=True)
     panels = [_arena(axes["arena"], setup, episodes)]
     if episodes.links:
         panels += [_queues(axes["queues"], episodes), _age(axes["age"], setup, episodes)]
@@ -67,7 +67,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
 
     # One palette without dithering, so that a frame stores only what changed.
     sample = Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames[::8]]))
-    palette = sample.quantize(COLOURS_IN_GIF, Image.Quantize.MAXCOVERAGE)
+    palette = sample.quantize(COLOURS_IN_GIF, Image.Quantize.MEDIANCUT)
     first, *others = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     with atomic_write(path) as file:
         first.save(file, "GIF", save_all=True, append_images=others, duration=FRAME_MS, loop=0)
@@ -75,7 +75,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
 
 def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     task, scenes, links = setup.task, episodes.scenes, episodes.links
-    stations_m, handles = base_stations_m(setup), [draw_floor(ax, setup)]
+    stations_m, handles = base_stations_m(setup), [draw_floor(ax, setup, episodes)]
     handles[0].set_animated(True)  # to lie over the links
     ax.set_title("Arena")
     in_metres: Any = {"units": "xy", "offset_transform": ax.transData, "animated": True}
@@ -110,8 +110,7 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
         colours = [to_rgba(ORANGE if known else RED, 0.35) for known in scenes.disc_known[step]]
         hazards.set(offsets=scenes.disc_m[step], widths=hazard_m, heights=hazard_m, facecolor=colours)
         if links:
-            nearest = np.linalg.norm(position_m[:, None] - stations_m, axis=-1).argmin(1)
-            ends_m = np.stack([stations_m[nearest], position_m], 1)
+            ends_m = np.stack([stations_m[episodes.cells[step]], position_m], 1)
             rays.set(segments=ends_m, array=links["uplink"].sinr_db[step])
         for column, (pile, link) in enumerate(zip(piles, links.values(), strict=True)):
             foot_m = position_m + np.array([diameter_m[0] / 2 + (column + 0.7) * task.arena_m / 65, 0])

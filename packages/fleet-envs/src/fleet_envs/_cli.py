@@ -42,7 +42,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
     add = command("run", "Play a policy, report its return and the network's figures, and draw the fleet.")
     _add_shared(add)
-    add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
+    _add_policy(add)
     add("--animation", type=Path, metavar="FILE.gif", help="also write the first episode as an animation")
 
     add = command("train", "Train one policy for all robots with PPO, save it, and draw the results.")
@@ -62,16 +62,16 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
     add = command("eval", "Play a policy on each level and preset, and report confidence intervals.")
     _add_shared(add, nargs="+", action="extend")
-    add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
+    _add_policy(add)
 
     add = command("transfer", "Train with off, L0DR and L2, and compare the policies on L2 and on lena.")
     add("task", nargs="*", help="the tasks' ids (Hazard-v1 RemoteControl-v0 Crossing-v0)")
-    add("--sim", type=_name("simulator", SIMULATORS), help=f"one of {', '.join(SIMULATORS)} (mjx)")
+    add("--sim", **_one_of("simulator", SIMULATORS), help="the simulator (mjx)")
     add("--robots", type=_integer(1), help="robots in each fleet (16)")
     add("--steps", type=_integer(1), help="environment steps of each training (768000)")
     add("--envs", type=_integer(1), help="fleets in parallel in each training (256)")
     add("--seeds", type=_integer(1), help="trainings at each level, with seeds from 0 (3)")
-    add("--episodes", type=_integer(1), help="episodes in each evaluation (64)")
+    add("--episodes", type=_integer(1), help="episodes in each evaluation (32)")
     add("--jobs", type=_integer(1), default=1, help="processes at a time (1)")
     add("--out", type=Path, help="a new or empty folder, or an unfinished table's (runs/transfer-DATE-TIME)")
 
@@ -95,15 +95,28 @@ def _add_shared(add: Callable[..., argparse.Action], **networks: Any) -> None:
     add("--preset", help="a preset of level L2, fitted to the task", **networks)
     add("--config", type=Path, metavar="FILE.toml", help="network settings, over the task's or preset's")
     add("--backend", help="the network's backend (auto: the device's fastest)")
-    add("--sim", type=_name("simulator", SIMULATORS), help=f"one of {', '.join(SIMULATORS)} (mjx)")
-    add("--impl", type=_name("implementation", IMPLS), help="MJX's implementation, jax or warp (jax)")
+    add("--sim", **_one_of("simulator", SIMULATORS), help="the simulator (mjx)")
+    add("--impl", **_one_of("implementation", IMPLS), help="MJX's implementation (jax)")
     add("--robots", type=_integer(1), help="robots in each fleet (16)")
     add("--episodes", type=_integer(1), help="episodes in an evaluation (16)")
     add("--seed", type=_integer(0), help="seeds everything (0)")
     add("--out", type=Path, help="a new or empty folder for the results (runs/COMMAND-DATE-TIME)")
 
 
-def _name(kind: str, known: Collection[str]) -> Callable[[str], str]:
+def _add_policy(add: Callable[..., argparse.Action]) -> None:
+    add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
+    add("--send", type=action, help="fix every robot's send action, from -1 for silence to 1 for the most")
+
+
+def action(text: str) -> float:
+    if not -1 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"got {text}; expected a number from -1 to 1")
+    return float(text)
+
+
+def _one_of(kind: str, known: Collection[str]) -> dict[str, Any]:
+    """Choices, with a suggestion where argparse would only list them."""
+
     def name(text: str) -> str:
         try:
             check_name(kind, text, known)
@@ -111,7 +124,7 @@ def _name(kind: str, known: Collection[str]) -> Callable[[str], str]:
             raise argparse.ArgumentTypeError(error) from error
         return text
 
-    return name
+    return {"type": name, "choices": known}
 
 
 def _integer(lowest: int) -> Callable[[str], int]:

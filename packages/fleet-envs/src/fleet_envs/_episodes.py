@@ -34,6 +34,7 @@ class Episodes:
     returns: np.ndarray  # [E]
     headlines: np.ndarray  # [E], the task's headline metric
     position_m: np.ndarray  # [T, R, 2], in the first episode
+    cells: np.ndarray  # [T, R], each robot's serving cell in the first episode
     scenes: Scene  # with a leading [T], in the first episode
     links: dict[str, Link]  # "uplink" and perhaps "downlink"; neither at level "off"
 
@@ -49,6 +50,8 @@ def snapshot(
     """What to keep of one step of E fleets, in the simulator's own arrays. `reward` is [E]."""
     kept = {"reward": reward, "headline": task.headline.of(terms), "first/position_m": position_m[0]}
     kept |= {f"first/{name}": array[0] for name, array in task.scene(state)._asdict().items()}
+    if outputs is not None and "serving_cell" in outputs:
+        kept["first/serving_cell"] = outputs["serving_cell"][0]
     for prefix in PREFIXES.values():
         if outputs is not None and f"{prefix}aoi_s" in outputs:
             kept |= {prefix + name: outputs[prefix + name] for name in ("aoi_s", "msg_delay_s")}
@@ -107,6 +110,7 @@ class Recorder:
             returns=whole["reward"].sum(1, dtype=np.float64),
             headlines=whole["headline"].mean(1, dtype=np.float64),
             position_m=whole["first/position_m"],
+            cells=whole.get("first/serving_cell", np.zeros(whole["first/position_m"].shape[:2], int)),
             scenes=Scene(*(whole[f"first/{name}"] for name in Scene._fields)),
             links=links,
         )

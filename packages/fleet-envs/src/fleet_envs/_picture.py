@@ -64,14 +64,14 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
     figure.savefig(path, dpi=DPI)
 
 
-def draw_floor(ax: Axes, setup: Setup) -> Artist:
-    """The empty arena. Returns the base stations' marker."""
-    arena_m = setup.task.arena_m
+def draw_floor(ax: Axes, setup: Setup, episodes: Episodes) -> Artist:
+    """The empty arena, and the base stations that served it. Returns their marker."""
+    arena_m, stations_m = setup.task.arena_m, base_stations_m(setup)[np.unique(episodes.cells)]
     ax.add_patch(Rectangle((0, 0), arena_m, arena_m, color="#f4f5f7", zorder=0))
-    limits_m = (-0.02 * arena_m, 1.02 * arena_m)
-    ax.set(xlabel="x (m)", ylabel="y (m)", xlim=limits_m, ylim=limits_m, aspect=1)
-    x_m, y_m = base_stations_m(setup).T
-    return ax.plot(x_m, y_m, "^", color=INK, ms=12, label="base station", clip_on=False, zorder=4)[0]
+    low_m, high_m = stations_m.min(0, initial=0), stations_m.max(0, initial=arena_m)
+    x_limits_m, y_limits_m = zip(low_m - 0.02 * arena_m, high_m + 0.02 * arena_m, strict=True)
+    ax.set(xlabel="x (m)", ylabel="y (m)", xlim=x_limits_m, ylim=y_limits_m, aspect=1)
+    return ax.plot(*stations_m.T, "^", color=INK, ms=12, label="base station", clip_on=False, zorder=4)[0]
 
 
 def base_stations_m(setup: Setup) -> np.ndarray:
@@ -85,7 +85,7 @@ def _age_norm(task: Task) -> LogNorm:
 
 
 def _draw_arena(ax: Axes, setup: Setup, episodes: Episodes) -> None:
-    station = draw_floor(ax, setup)
+    station = draw_floor(ax, setup, episodes)
     handles: list[Artist] = [Line2D([], [], color=GREY, marker="o", mfc="white", mec=INK, label="robot")]
     x_m, y_m = episodes.position_m.transpose(2, 0, 1)  # [T, R]
     ax.scatter(x_m[-1], y_m[-1], s=40, c="white", edgecolors=INK, zorder=3)
@@ -136,7 +136,7 @@ def _draw_delays(ax: Axes, episodes: Episodes) -> None:
         title="Delay of delivered messages", xlabel="delay (ms)", ylabel="delivered sooner (%)", ylim=(0, 106)
     )
     ax.grid(alpha=0.25)
-    ax.legend(loc="lower right")
+    ax.legend(loc="best")
 
 
 def _draw_age(ax: Axes, task: Task, episodes: Episodes) -> None:

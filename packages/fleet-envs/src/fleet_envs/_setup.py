@@ -23,6 +23,7 @@ class Setup:
         config: None for the task's own settings.
         impl: MJX's implementation.
         episodes: The episodes in an evaluation.
+        send: In an evaluation, every robot's last action, whatever the policy says.
         seed: Decides the evaluation's starts and channels, and everything in training.
     """
 
@@ -34,6 +35,7 @@ class Setup:
     sim: str = "mjx"
     impl: str = "jax"
     episodes: int = 16
+    send: float | None = None
     seed: int = 0
 
     @property

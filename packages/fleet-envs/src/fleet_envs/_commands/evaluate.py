@@ -40,8 +40,7 @@ def main(args: Namespace) -> None:
         header = {"options": vars(args), "versions": versions(), "headline": task.headline._asdict()}
         write_json(folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": networks})
 
-    played = args.policy or "the scripted policy"
-    print(f"{args.task}, fleet of {args.robots}, {played}; {simulator.title}")
+    print(f"{args.task}, fleet of {args.robots}, {options.policy_name(args)}; {simulator.title}")
     print(f"{args.episodes} episodes on each network, with 95% confidence intervals\n")
     print(_table(task, networks))
     print(f"\nwrote {folder / 'eval.json'}")

@@ -57,6 +57,7 @@ def make_setup(
         sim=args.sim,
         impl=args.impl or "jax",
         episodes=args.episodes,
+        send=getattr(args, "send", None),
         seed=args.seed,
     )
 
@@ -102,6 +103,11 @@ def new_folder(args: Namespace) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ValueError(f"{folder} already exists; give --out a new or empty folder")
     return folder
+
+
+def policy_name(args: Namespace) -> str:
+    name = "scripted policy" if args.policy is None else "saved policy"
+    return name if args.send is None else f"{name} with send fixed at {args.send:g}"
 
 
 def network_name(level: str, preset: str | None, path: Path | None) -> str:

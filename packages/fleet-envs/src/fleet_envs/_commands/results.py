@@ -39,7 +39,7 @@ def report(
         prefix, label = PREFIXES[direction], "downlink " * (direction == "downlink")
         counts = ", ".join(f"{count:,} {fate}" for fate, count in figures[f"{prefix}messages"].items())
         print(f"{label}messages: {counts}")
-        print(f"{label}age of information: mean {figures[f'{prefix}aoi_mean_s']:.2f} s")
+        print(f"{label}age of information: mean {figures[f'{prefix}aoi_mean_s']:.3f} s")
         if f"{prefix}delay_median_s" in figures:
             median_s, p95_s = figures[f"{prefix}delay_median_s"], figures[f"{prefix}delay_p95_s"]
             print(f"{label}delay: median {median_s:.3f} s, 95% within {p95_s:.3f} s")

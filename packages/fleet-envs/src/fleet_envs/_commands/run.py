@@ -20,7 +20,7 @@ def main(args: Namespace) -> None:
         facts = results.announce(args, simulator)
         with tqdm(total=simulator.evaluation_steps, desc="run", unit="step") as bar:
             episodes = simulator.evaluate(policy, bar.update)
-    name = "saved policy" if policy else "scripted policy"
+    name = options.policy_name(args)
     results.report(args, setup, name, episodes, facts, folder)
     results.list_files(folder)
     if args.animation is not None:

@@ -81,7 +81,10 @@ class TorchSimulator(ABC):
                 derived_seed(self._setup.seed, EVALUATION, first), torch.full((fleets.num_envs,), -1)
             )
             for _ in range(task.episode_steps):
-                fleets.step(act(fleets.observe()))
+                action = act(fleets.observe())
+                if self._setup.send is not None:
+                    action[..., -1] = self._setup.send
+                fleets.step(action)
                 recorder.add({name: x.numpy(force=True)[None] for name, x in fleets.snapshot().items()})
                 on_steps(1)
             recorder.end_batch({name: n.numpy(force=True) for name, n in fleets.network.counters().items()})

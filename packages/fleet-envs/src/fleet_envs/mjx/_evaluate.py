@@ -10,7 +10,7 @@ import numpy as np
 
 from fleet_envs._episodes import Episodes, Recorder, Snapshot, snapshot
 from fleet_envs._policy import Policy
-from fleet_envs._setup import HIDDEN_SIZES
+from fleet_envs._setup import HIDDEN_SIZES, Setup
 from fleet_envs._simulators import OnSteps
 from fleet_envs.mjx._env import FleetState, MJXFleetEnv
 
@@ -24,8 +24,8 @@ class Evaluator:
     scripted one.
     """
 
-    def __init__(self, env: MJXFleetEnv, num_envs: int, seed: int) -> None:
-        self._env, self._num_envs, task = env, num_envs, env.task
+    def __init__(self, env: MJXFleetEnv, setup: Setup) -> None:
+        self._env, self._setup, task, num_envs = env, setup, env.task, setup.episodes
         self._length = max(n for n in range(1, MOST_SCAN_STEPS + 1) if task.episode_steps % n == 0)
         sizes = itertools.pairwise((task.robot_observation_size, *HIDDEN_SIZES, task.robot_action_size))
         self._no_layers = tuple((np.zeros(s, np.float32), np.zeros(s[1], np.float32)) for s in sizes)
@@ -36,13 +36,13 @@ class Evaluator:
             keys = jax.random.split(jax.random.fold_in(jax.random.PRNGKey(seed), 2**31 - 1), num_envs)
             return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), jax.vmap(env.reset)(keys))  # none weak
 
-        self._first = reset(seed)
+        self._first = reset(setup.seed)
         self._scan = jax.jit(
             lambda state, *rest: jax.lax.scan(partial(self._step, *rest), state, length=self._length)
         )
 
     def __call__(self, policy: Policy | None, on_steps: OnSteps) -> Episodes:
-        state, network, recorder = self._first, self._env.network, Recorder(self._num_envs)
+        state, network, recorder = self._first, self._env.network, Recorder(self._setup.episodes)
         layers = self._no_layers if policy is None else policy.layers
         scripted = np.full(self._env.task.robot_action_size, policy is None)  # by action
         scripted[-1] = policy is None or policy.scripted_send
@@ -56,11 +56,13 @@ class Evaluator:
     def _step(
         self, layers: Any, scripted: jax.Array, state: FleetState, _: None
     ) -> tuple[FleetState, Snapshot]:
-        task, count = self._env.task, self._num_envs
+        task, count = self._env.task, self._setup.episodes
         obs = learnt = state.obs.reshape(count, task.num_robots, -1)
         for weight, bias in layers:
             learnt = jnp.tanh(jnp.matmul(learnt, weight, precision="highest") + bias)
         action = jnp.where(scripted, task.scripted_policy(obs), learnt)
+        if self._setup.send is not None:
+            action = action.at[..., -1].set(self._setup.send)
         state = jax.vmap(self._env.step)(state, action.reshape(count, -1))
         position_m = state.data.qpos.reshape(count, -1, 2)
         return state, snapshot(

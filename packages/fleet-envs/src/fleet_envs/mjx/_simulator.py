@@ -44,7 +44,7 @@ class MJXSimulator:
     @cached_property
     def _evaluator(self) -> Evaluator:
         env = self._env if self._plan is None else self._make_env(record=True)
-        return Evaluator(env, self._setup.episodes, self._setup.seed)
+        return Evaluator(env, self._setup)
 
     def evaluate(self, policy: Policy | None, on_steps: OnSteps = ignore) -> Episodes:
         return self._evaluator(policy, on_steps)
