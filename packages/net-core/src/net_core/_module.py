@@ -2,28 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Any, Self, TypeAlias
 
 import torch
 
-from net_core import _state
-from net_core._backends.reference import TorchMachine, literals
-from net_core._checks import check_choice, check_items
+from net_core import _ranges, _state, _state_dict
 from net_core._config.config import NRConfig
-from net_core._config.parameters import GNB_AXES, DelayConfig, RadioConfig, position_ends, spans
-from net_core._config.site import check_positions
 from net_core._engine import make_engine
 from net_core._files import states
 from net_core._files.plain import stored_config
 from net_core._files.recorder import Recorder
-from net_core._model.clock import start_episode
-from net_core._model.parameters import Parameters
 from net_wire import Checkpoint, read_checkpoint
 
 EnvIds: TypeAlias = torch.Tensor | Sequence[int] | slice | None
 Tensor: TypeAlias = torch.Tensor | None
-_CELLS = "gnb_positions_m"
 
 
 class NetModule:
@@ -63,12 +55,8 @@ class NetModule:
         self.engine = engine = make_engine(
             level, num_envs, num_robots, device, config, backend, messages=messages
         )
-        self.level, self.config, self.device, self.backend = (
-            level,
-            engine.config,
-            engine.device,
-            engine.backend,
-        )
+        self.level, self.config = level, engine.config
+        self.device, self.backend = engine.device, engine.backend
         self.num_envs, self.num_robots = engine.num_envs, engine.num_robots
         with torch.inference_mode(False):  # the state must stay writable in either mode
             self.state = engine.init(seed, env_offset)
@@ -168,62 +156,23 @@ class NetModule:
         The keywords are fields of `RadioConfig` and `DelayConfig`, or a site's `gnb_positions_m`. Nothing is
         recompiled.
         """
-        groups = {spec.name: group for group in (RadioConfig, DelayConfig) for spec in fields(group)}
-        usable = [name for name in (*groups, _CELLS) if f"range.{_parts(name)[0]}" in self._fields]
-        ends: dict[str, tuple[float, ...]] = {}
-        for name, value in ranges.items():
-            check_choice(f"a parameter of level {self.level!r}", name, usable)
-            if value is None:
-                raise ValueError(f"{name} is None, expected a number or a (low, high) range")
-            if name == _CELLS:
-                cells = len(self.config.gnb_centres_m())
-                check_items(name, value, f"a position for each of the {cells} cells", cells, cells)
-                ends[name] = position_ends(check_positions(name, value))
-            else:
-                ends |= {part: spans(groups[name](**{name: value}))[part] for part in _parts(name)}
+        ends = _ranges.checked_ends(self.engine, ranges)
         mask = self.env_mask(env_ids)
         for name, pair in ends.items():
             for column, end in enumerate(pair):
-                self._field(f"range.{name}")[:, column].masked_fill_(mask, end)
+                self._field(name)[:, column].masked_fill_(mask, end)
 
     def params(self) -> dict[str, torch.Tensor]:
         """Each randomisable parameter's value in this episode: [E]; [E, 3] or [E, C, 3] for positions."""
-        k = TorchMachine(self.engine._program, self.engine._lanes, self.state, literals(self.device))
-        drawn = Parameters(k, start_episode(k))
-        names = [name.removeprefix("range.") for name in self._fields if name.startswith("range.")]
-        values = {name: drawn[name].raw[:, 0] for name in names if name != _CELLS}
-        if _CELLS in names:
-            count = 3 * len(self.config.gnb_centres_m())
-            axes = [drawn.one_of(_CELLS, count, index).raw for index in range(count)]
-            values[_CELLS] = torch.cat(axes, 1).view(self.num_envs, -1, 3)
-        elif values:
-            values["gnb_position_m"] = torch.stack([values.pop(axis) for axis in GNB_AXES], 1)
-        return values
+        return _ranges.drawn_values(self.engine, self.state)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the state by field name, and of what gives it its meaning. It moves between backends."""
-        return {name: self._field(name).clone() for name in self._fields} | self._identity()
+        return _state_dict.dump(self.engine, self.state)
 
     def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
         """Continue from a `state_dict` of a module with the same level, sizes and config, on any device."""
-        for name, expected in self._identity().items():
-            if name not in saved or not torch.equal(torch.as_tensor(saved[name]).cpu(), expected):
-                was: Any = saved.get(name)
-                if name == "level" and was is not None:
-                    letters = torch.as_tensor(was).flatten()[:32].to(torch.uint8)
-                    was = bytes(letters.tolist()).decode(errors="replace")
-                now = self.level if name == "level" else expected.item()
-                raise ValueError(f"the saved {name} is {was}, expected {now}")
-        if odd := saved.keys() ^ self._fields.keys() ^ self._identity().keys():
-            raise ValueError(
-                f"the saved state is of another config: only one side has {', '.join(sorted(odd))}"
-            )
-        moved = {name: torch.as_tensor(saved[name]).to(self.device) for name in self._fields}
-        for name, tensor in moved.items():
-            home = self._field(name)
-            self.engine._check_tensor(f"the saved {name}", tensor, [tuple(home.shape)], home.dtype)
-        for name, tensor in moved.items():
-            self._field(name).copy_(tensor)
+        _state_dict.load(self.engine, self.state, saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint: the state by field name, with the level, sizes and config. This is atomic."""
@@ -251,9 +200,8 @@ class NetModule:
         with states.naming(path):
             config = stored_config(header.config, header.level)
             engine = make_engine(*shape, "cpu", config, messages=header.messages)
-            states.check_fields(
-                engine, checkpoint.state, whole=True
-            )  # before allocating what the header asks
+            # Before allocating what the header asks for.
+            states.check_fields(engine, checkpoint.state, whole=True)
         net = cls(*shape, device, config, backend, messages=header.messages, check=check)
         net._restore(checkpoint)
         return net
@@ -276,16 +224,5 @@ class NetModule:
         for name, tensor in states.restore(self.engine, checkpoint).items():
             self.state[name].copy_(tensor)
 
-    def _identity(self) -> dict[str, torch.Tensor]:
-        return {
-            "format": torch.tensor(1),
-            "level": torch.tensor(list(self.level.encode()), dtype=torch.uint8),
-            "control_step_ms": torch.tensor(self.config.control_step_ms, dtype=torch.float64),
-        }
-
     def _field(self, name: str) -> torch.Tensor:
         return _state.view(self.state, self._fields[name])
-
-
-def _parts(name: str) -> tuple[str, ...]:
-    return GNB_AXES if name == "gnb_position_m" else (name,)
