@@ -32,8 +32,8 @@ def test_gymnasiums_checker_passes_without_a_warning(task_id):
 def test_pettingzoos_api_and_seed_tests_pass_without_a_warning(task_id):
     tests = pytest.importorskip("pettingzoo.test")
     with warnings.catch_warnings(action="error"):
-        tests.parallel_api_test(parallel_env(task_id, num_robots=R, max_episode_steps=40))
-        tests.parallel_seed_test(lambda: parallel_env(task_id, num_robots=R, max_episode_steps=40))
+        tests.parallel_api_test(parallel_env(task_id, max_episode_steps=40))
+        tests.parallel_seed_test(lambda: parallel_env(task_id, max_episode_steps=40))
 
 
 def test_pettingzoo_matches_one_row_of_the_batch():
@@ -147,10 +147,10 @@ class Operators(TorchDispatchMode):
 @pytest.mark.parametrize("task_id", TASKS)
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_transition_neither_reads_values_nor_copies_from_the_host(mode, task_id):
-    env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, num_robots=R, autoreset_mode=mode, as_tensors=True)
+    env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, autoreset_mode=mode, as_tensors=True)
     env.reset(seed=0)
     with Operators() as operators:
-        env._transition(torch.zeros(E, R, 3))
+        env._transition(torch.zeros(E, 16, 3))
     assert "where" in operators.names
     assert not operators.names & {"_local_scalar_dense", "nonzero", "index", "index_put_", "lift_fresh"}
 

@@ -37,7 +37,7 @@ class Experiment:
     steps: int = 768_000
     envs: int = 256
     seeds: int = 3
-    episodes: int = 64
+    episodes: int = 32
 
     def trainings(self, task_id: str, folder: Path) -> Iterator[Job]:
         """Those that have not ended."""
