@@ -87,6 +87,29 @@ def test_only_the_same_slot_interferes():
     assert (net.counters()["delivered"] == 10).all()
 
 
+def test_narrow_grants_at_the_cell_edge_miss_each_other():
+    net = build(PAIR, 8, 2)
+    for t in range(200):
+        net.step(on_the_axis(8, 29, 31), send_bytes=torch.full((8, 2), 1500 * (t < 150)))
+    assert (net.counters()["delivered"] == 150).all()
+    for _ in range(100):
+        out = net.step(on_the_axis(8, 29, 31), dl_send_bytes=torch.full((8, 2), 40))
+    assert out["dl_sinr_db"].mean() > 40 + 90 - 40 - 35 * np.log10(29) - 8  # a collision costs 31 dB
+
+
+def test_the_expected_interference_fades_and_stays_behind_in_a_handover():
+    net, clear_db = build(PAIR, 1, 2), 23 + 90 - 40 - 35 * np.log10(20)
+    for _ in range(20):
+        out = net.step(on_the_axis(1, 20, 40), send_bytes=torch.full((1, 2), 6000))
+    assert (out["sinr_db"] < clear_db - 5).all()
+    while not out["handovers"][0, 0]:
+        out = net.step(on_the_axis(1, 40, 40))
+    assert out["sinr_db"][0, 0] == pytest.approx(clear_db, abs=0.01) and out["sinr_db"][0, 1] < clear_db - 1
+    for _ in range(250):
+        out = net.step(on_the_axis(1, 40, 40))
+    assert out["sinr_db"][0, 1] == pytest.approx(clear_db, abs=0.01)
+
+
 def drive(config, envs=64):
     """From one cell to the other at 5 m/s, sending both ways in every step. Then the queues drain."""
     net, x_m, outs = build(config, envs, 1), [*np.arange(10, 50, 0.1), *[50] * 50], []

@@ -17,6 +17,7 @@ from net_core._model.site.background import Sources
 from net_core._model.site.interference import at_base_stations, at_robots
 
 ESTIMATE_WEIGHT = 0.25  # of the latest block, in the running mean of the interference
+ESTIMATE_HALF_LIFE_MS = 250.0  # over the steps in which a robot sends nothing
 
 
 class SiteMac(Mac):
@@ -40,6 +41,8 @@ class SiteMac(Mac):
                 self.leave_cell(self.origin_us.now)
         arrivals = super().step()
         self.count_cell_airtime()
+        kept = 0.5 ** (self.link.config.control_step_ms / ESTIMATE_HALF_LIFE_MS)
+        self.expect(self.interference_db * where(self.usage.airtime_s > 0.0, 1.0, kept))
         return arrivals._replace(interference_db=self.interference_db.now)
 
     def leave_cell(self, now_us: Value) -> None:
@@ -49,6 +52,7 @@ class SiteMac(Mac):
         if self.grants:
             self.grants.forget(self.k.lift(0, int))
         self.offset_db.set(0.0)
+        self.interference_db.set(0.0)
 
     def slot(self, slot: Slot, now_us: Value) -> None:
         if self.sources:
@@ -83,9 +87,11 @@ class SiteMac(Mac):
             ratios = at_robots(self.k, self.attachment, grant.held, self.power.share(shape) * self.gnb_gain)
         met = [where(holds, ratio, 0.0) for holds, ratio in zip(grant.held, ratios, strict=True)]
         rise_db = to_db(sum(met[1:], met[0]) / to_float(grant.groups) + 1.0)
-        mean_db = self.interference_db + (rise_db - self.interference_db) * ESTIMATE_WEIGHT
-        self.interference_db.set(where(mean_db < 1e-3, 0.0, mean_db))  # or it would decay into denormals
+        self.expect(self.interference_db + (rise_db - self.interference_db) * ESTIMATE_WEIGHT)
         return ratios
+
+    def expect(self, rise_db: Value) -> None:
+        self.interference_db.set(where(rise_db < 1e-3, 0.0, rise_db))  # or it would decay into denormals
 
     def count_cell_airtime(self) -> None:
         """A robot's counts move with it, so each cell keeps its own. The sum is in PRB symbols."""

@@ -101,7 +101,7 @@ class Path:
             choices = to_float(to_int(maximum(self.height_m - 13.5, 0.0) / 3.0) + 1)
             roof_m = to_float(to_int(key.uniform(1) * choices)) * 3.0 + 12.0
             surroundings_m = where(key.uniform(0) * (self._rooftop_odds() + 1.0) < 1.0, 1.0, roof_m)
-        ground_m = (self.gnb_height_m - surroundings_m) * (self.height_m - surroundings_m)
+        ground_m = maximum(self.gnb_height_m - surroundings_m, 0.5) * (self.height_m - surroundings_m)
         ground_m *= 4e9 * frequency_ghz / LIGHT_MPS
         rise_m = self.gnb_height_m - self.height_m
         return maximum(ground_m * ground_m + rise_m * rise_m, 1.0)
