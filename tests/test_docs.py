@@ -48,6 +48,13 @@ def test_the_links_lead_somewhere(page):
             ]
 
 
+def test_the_site_reads_the_same_in_toml(tmp_path):
+    page, namespace = ROOT / "docs" / "site.md", {}
+    exec(next(example for example in examples(page) if "InF-DH" in example), namespace)
+    (tmp_path / "site.toml").write_text(re.search(r"^```toml\n(.*?)^```", text(page), re.M | re.S)[1])
+    assert net_core.load_config(tmp_path / "site.toml") == namespace["config"]
+
+
 def test_the_field_tables_are_current():
     page = text(field_tables.PAGE)
     assert "| `dl_aoi_s` |" in page and field_tables.updated(page) == page, "run tools/field_tables.py"

@@ -12,7 +12,7 @@ from PIL import Image
 from fleet_envs import load_policy, make_task
 from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
-from fleet_envs._commands.options import BACKENDS
+from fleet_envs._commands.options import BACKENDS, _network
 from fleet_envs._run_folder import last_checkpoint
 from fleet_envs._tasks import TASKS
 from net_core import LEVELS, NetModule, presets
@@ -43,7 +43,7 @@ def test_a_misspelt_option_gets_a_suggestion_before_any_simulator_loads():
         ("train --process_id 1", "Did you mean '--process-id'?"),
         ("run --config ../typo.toml", "Did you mean 'radio.noise_dbm'?"),
         ("run --config ../mac.toml --level L1", "would ignore mac"),
-        ("eval --config ../mac.toml --level L2 off", "would ignore mac"),
+        ("eval --config ../mac.toml --level off L1", "would ignore mac"),
         ("run --config nowhere.toml", "nowhere.toml"),
         ("run --preset lena --level L1", "--preset needs level L2"),
         ("run --send nan", "expected a number from -1 to 1"),
@@ -72,6 +72,25 @@ def test_bad_input_gets_a_message_and_writes_nothing(arguments, message, tmp_pat
         main(arguments.split())
     assert message in capsys.readouterr().err
     assert not any(work.iterdir())
+
+
+def test_every_task_takes_every_preset_and_a_site_in_a_file(tmp_path):
+    (tmp_path / "site.toml").write_text("[site]\ngnb_positions_m = [[0, 0, 6], [50, 50, 6]]")
+    for task_id in TASKS:
+        task = make_task(task_id)
+        for preset, path in (*((name, None) for name in presets.__all__), (None, tmp_path / "site.toml")):
+            config = _network(task, "L2", preset, path)
+            assert config.for_level("L2") == config and config.downlink == task.downlink
+        assert len(config.gnb_centres_m()) == 2
+
+
+def test_each_column_of_eval_takes_what_its_level_reads(tmp_path):
+    (tmp_path / "noise.toml").write_text("[radio]\nnoise_dbm = -20")
+    options = f"--sim kinematic --robots 2 --episodes 1 --config {tmp_path}/noise.toml --out {tmp_path}/out"
+    main(f"eval {options} --level off L2-legacy".split())
+    networks = json.loads((tmp_path / "out" / "eval.json").read_text())["networks"]
+    assert list(networks) == ["off", "L2-legacy"]
+    assert networks["L2-legacy"]["uplink"]["messages"]["delivered"] == 0
 
 
 def test_the_backends_are_those_of_the_engine():

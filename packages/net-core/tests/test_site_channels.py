@@ -137,6 +137,11 @@ def test_the_line_of_sight_is_spatially_consistent():
     )
 
 
+def test_a_lower_mast_never_loses_less():
+    config = site([(0, 0, z_m) for z_m in (3, 1.5, 1, 0.5)], model="UMi", line_of_sight=True, shadowing=False)
+    np.testing.assert_allclose(loss_db(config, [(50, 0, 1.5)])[0], [79.5, 91, 91, 91], atol=0.2)
+
+
 def test_boxes_take_their_loss_from_the_paths_that_meet_them():
     wall = Box(low_m=(10, -5, 0), high_m=(12, 5, 4), loss_db=7, loss_db_per_m=2)
     rack = Box(low_m=(20, -5, 0), high_m=(21, 5, 4), loss_db=30)
@@ -212,16 +217,16 @@ def with_value(value):
         (np.full((3, 10, 12), -80), r"has shape \[3, 10, 12\], expected \[2, y, x\]"),
         ([[-80, -80], [-80]], "no array of one shape"),
         (np.broadcast_to(-80.0, (2, 10**5, 10**5)), "expected at most 4,194,304"),
-        ("map.npy", "expected an array of real numbers"),
+        ("map.npy", "only a TOML file can name"),
         (np.full((2, 10, 12), 1e-4 + 0j), "For amplitudes"),
         *(
             (with_value(hole), r"holes in 1 of 240 samples, the first at \[1, 3, 4\]")
-            for hole in (np.nan, -np.inf, 0, -9999, 9999)
+            for hole in (np.nan, -np.inf, 0, -9999, 99, 9999)
         ),
         (np.ma.masked_equal(with_value(-50), -50), "holes in 1 of 240"),
         (10 ** (with_value(-np.inf) / 10), "look like linear gains"),
         (-with_value(np.nan), "wrong sign"),
-        (with_value(5), "received powers in dBm"),
+        (with_value(5) + np.arange(12) * 8, "received powers in dBm"),
     ],
 )
 def test_a_bad_map_is_refused_with_the_cause(gain_db, message):

@@ -26,6 +26,23 @@ def test_a_site_survives_toml(config, tmp_path):
     assert load_config(tmp_path / "site.toml") == config
 
 
+def test_a_site_in_a_file_replaces_the_base_station_and_its_mistakes_are_placed(tmp_path):
+    path, cell = tmp_path / "site.toml", "[site]\ngnb_positions_m = [[1, 2, 3]]\n"
+    path.write_text(cell)
+    base = NRConfig(radio=RadioConfig(gnb_position_m=(9, 9, 9), noise_dbm=-100))
+    assert load_config(path, base) == NRConfig(
+        radio=RadioConfig(noise_dbm=-100), site=SiteConfig(gnb_positions_m=[(1, 2, 3)])
+    )
+    box = "[[site.channel.obstacles]]\nlow_m = [0, 0, 0]\nhigh_m = [1, 1, {}]\n"
+    for text, message in (
+        ("[site.background]\nposition_m = [0, 0, 0]", r"write \[\[site.background\]\]"),
+        (box.format(1) + box.format(0), r"in site.channel.obstacles\[1\]: Box.high_m"),
+    ):
+        path.write_text(cell + text)
+        with pytest.raises(ValueError, match=message):
+            load_config(path)
+
+
 def test_a_site_resumes_from_a_checkpoint(traffic, assert_same_bits, tmp_path):
     for name in ("busy", "seven cells on a map"):
         net, source = build(SITES[name], 3, 5), traffic(3, 5, SITES[name].downlink)
@@ -52,6 +69,14 @@ def one_cell(**settings):
         (lambda: ChannelConfig(model="inf-sh"), "Did you mean 'InF-SH'"),
         (lambda: ChannelConfig(model="UMi", clutter_density=0.5), "clutter_density would be ignored"),
         (lambda: ChannelConfig(model="UMi", radio_map=MAP), "model would be ignored with a radio_map"),
+        (
+            lambda: SiteConfig(gnb_positions_m=[((0, 1), 0, 5)] * 7, channel=ChannelConfig(radio_map=MAP)),
+            "cannot move",
+        ),
+        (
+            lambda: build(SITES["seven cells on a map"], 1, 1).randomize(gnb_positions_m=[(0, 0, 0)] * 7),
+            "cannot move",
+        ),
         (lambda: ChannelConfig(rician_k_db=3), "rician_k_db would be ignored"),
         (lambda: ChannelConfig(obstacles=[((0, 0, 0), (1, 1, 1))]), r"obstacles\[0\] is .* expected a Box"),
         (lambda: Box(low_m=(0, 0, 0), high_m=(1, 0, 1)), "more than low_m"),

@@ -65,9 +65,12 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
 
 
 def draw_floor(ax: Axes, setup: Setup, episodes: Episodes) -> Artist:
-    """The empty arena, and the base stations that served it. Returns their marker."""
+    """The arena, its obstacles, and the base stations that served it. Returns their marker."""
     arena_m, stations_m = setup.task.arena_m, base_stations_m(setup)[np.unique(episodes.cells)]
     ax.add_patch(Rectangle((0, 0), arena_m, arena_m, color="#f4f5f7", zorder=0))
+    for box in setup.network.site.channel.obstacles if setup.network.site else ():
+        size_m = np.subtract(box.high_m, box.low_m)[:2]
+        ax.add_patch(Rectangle(box.low_m[:2], *size_m, color=GREY, alpha=0.4, lw=0, zorder=0.5))
     low_m, high_m = stations_m.min(0, initial=0), stations_m.max(0, initial=arena_m)
     x_limits_m, y_limits_m = zip(low_m - 0.02 * arena_m, high_m + 0.02 * arena_m, strict=True)
     ax.set(xlabel="x (m)", ylabel="y (m)", xlim=x_limits_m, ylim=y_limits_m, aspect=1)

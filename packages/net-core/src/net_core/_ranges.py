@@ -31,6 +31,8 @@ def _parts(name: str) -> tuple[str, ...]:
 def checked_ends(engine: Engine, ranges: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
     """What a user's ranges put into the state's fields."""
     usable = [name for name in (*_GROUPS, _CELLS) if _parts(name)[0] in _stored(engine)]
+    if _CELLS in ranges and engine.config.site and engine.config.site.channel.radio_map:
+        raise ValueError(f"{_CELLS} was given, but a radio map's base stations cannot move")
     ends: dict[str, tuple[float, ...]] = {}
     for name, value in ranges.items():
         check_choice(f"a parameter of level {engine.level!r}", name, usable)

@@ -1,6 +1,7 @@
 """`fleet-envs eval`: one policy on several networks, with confidence intervals."""
 
 from argparse import Namespace
+from dataclasses import replace
 from typing import Any
 
 from tqdm import tqdm
@@ -14,6 +15,7 @@ from fleet_envs._simulators import open_simulator
 from fleet_envs._statistics import Estimate, link_estimates, mean_of
 from fleet_envs._table import format_table
 from fleet_envs._tasks.protocol import Task
+from net_core import LEVELS
 
 FORMAT_VERSION = 1
 # By a direction's figure: its row in the table, and the factor to that row's unit.
@@ -50,10 +52,16 @@ def _setups(args: Namespace) -> dict[str, Setup]:
     """One for each level and each preset, or the task's own if there is none."""
     setups = {level: options.make_setup(args, level, None) for level in args.level or ()}
     setups |= {preset: options.make_setup(args, None, preset) for preset in args.preset or ()}
-    if setups:
-        return setups
-    own = options.make_setup(args, None, None)
-    return {own.level: own}
+    if not setups:
+        own = options.make_setup(args, None, None)
+        setups = {own.level: own}
+    # Each column takes what its level reads of --config, and one of them must read it all.
+    read = {
+        name: replace(setup, config=setup.network.for_level(setup.level)) for name, setup in setups.items()
+    }
+    if all(read[name].config != setup.network for name, setup in setups.items()):
+        options.check_read(max(setups.values(), key=lambda setup: LEVELS.index(setup.level)))
+    return read
 
 
 def _figures(episodes: Episodes) -> dict[str, Any]:

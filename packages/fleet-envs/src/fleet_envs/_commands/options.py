@@ -9,6 +9,7 @@ from fleet_envs._names import check_name
 from fleet_envs._network_config import fit_config, network_config
 from fleet_envs._policy import Policy, load_policy
 from fleet_envs._requirements import SIMULATORS
+from fleet_envs._run_folder import CONFIG
 from fleet_envs._setup import Setup
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Task
@@ -65,7 +66,7 @@ def make_setup(
 def single_setup(args: Namespace, config: NRConfig | None = None) -> Setup:
     """For a command with one network. It completes `args`."""
     complete(args)
-    setup = make_setup(args, args.level, args.preset, config)
+    setup = check_read(make_setup(args, args.level, args.preset, config))
     args.level = setup.level
     return setup
 
@@ -76,13 +77,16 @@ def _network(task: Task, level: str, preset: str | None, path: Path | None) -> N
         check_name("preset", preset, presets.__all__)
         if level != PRESET_LEVEL:
             raise ValueError(f"--preset needs level {PRESET_LEVEL}, not {level}")
-        config = fit_config(task, getattr(presets, preset)())
+        config = fit_config(task, getattr(presets, preset)(downlink=task.downlink))
     if path is not None:
         config = network_config(task, level, load_config(path, config))
-        make_engine(
-            level, 1, 1, "cpu", config, "reference"
-        )  # refuses the settings that the level would ignore
     return config
+
+
+def check_read(setup: Setup) -> Setup:
+    """Refuse the settings that the level would ignore."""
+    make_engine(setup.level, 1, 1, "cpu", setup.network, "reference")
+    return setup
 
 
 def saved_policy(args: Namespace) -> Policy | None:
@@ -101,7 +105,9 @@ def new_folder(args: Namespace) -> Path:
     """Where the results will go. It is not created yet."""
     folder = args.out or Path("runs") / f"{args.command}-{time.strftime('%Y%m%d-%H%M%S')}"
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ValueError(f"{folder} already exists; give --out a new or empty folder")
+        resume = args.command == "train" and (folder / CONFIG).is_file()
+        hint = f", or go on with `fleet-envs train --resume {folder}`" * resume
+        raise ValueError(f"{folder} already exists; give --out a new or empty folder{hint}")
     return folder
 
 

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import MISSING, dataclass
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,8 @@ def _gains(name: str, value: Any) -> np.ndarray:
         grid = np.asanyarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is no array of one shape, expected [cells, y, x]: {error}") from error
+    if isinstance(value, str | PathLike):
+        raise ValueError(f"{name} is {value!r}, expected an array: only a TOML file can name a .npy file")
     if grid.dtype.kind not in "fiu":
         hint = ". For amplitudes, pass 20 * np.log10(abs(h))" * (grid.dtype.kind == "c")
         raise ValueError(f"{name} has dtype {grid.dtype}, expected an array of real numbers in dB{hint}")
@@ -50,7 +53,7 @@ def _gains(name: str, value: Any) -> np.ndarray:
 
 
 def _check_unit(name: str, values: np.ndarray) -> None:
-    if not values.size or values.max() <= 0:
+    if (values > 0).sum() * 100 <= values.size:  # a few positive values are markers of holes
         return
     if values.min() >= 0 and values.max() <= 1:
         cause = "linear gains: pass 10 * np.log10(gain)"

@@ -81,6 +81,8 @@ class SiteConfig(Settings):
                 f"RadioMap.gain_db has shape {list(radio_map.gain_db.shape)}, expected [{cells}, y, x]: "
                 "a grid for each of SiteConfig.gnb_positions_m"
             )
+        if radio_map is not None and any(isinstance(x, tuple) for gnb in self.gnb_positions_m for x in gnb):
+            raise ValueError("SiteConfig.gnb_positions_m has a range, but a map's base stations cannot move")
         whole(0, MAX_BACKGROUND_USERS)(
             "the sum of SiteConfig.background's users", len(background_users(self))
         )

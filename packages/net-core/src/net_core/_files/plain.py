@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -11,6 +11,7 @@ import numpy as np
 
 from net_core._checks import closest, shown
 from net_core._config.config import NRConfig
+from net_core._config.parameters import RadioConfig
 from net_core._config.setting import instance
 
 NONE = "none"  # TOML has no null
@@ -58,10 +59,15 @@ def from_plain(root: type, settings: Any, base: Any = None, read_array: ReadArra
         for spec in fields(group):
             if spec.init and spec.name not in values and spec.default is spec.default_factory is MISSING:
                 raise ValueError(f"the setting {prefix}{spec.name} is missing")
-        return group(**values)
+        try:
+            return group(**values)
+        except ValueError as error:
+            raise ValueError(f"in {prefix[:-1]}: {error}") if "[" in prefix else error from None
 
     def convert(kinds: frozenset, value: Any, old: Any, name: str, depth: int) -> Any:
         if isinstance(value, Mapping) and (group := _group(kinds)):
+            if tuple in kinds and depth == 0:
+                raise ValueError(f"{name} is one table, expected a list of them: in TOML, write [[{name}]]")
             return build(group, value, old, f"{name}.")
         if depth > _MAX_DEPTH:
             raise ValueError(f"{name.partition('[')[0]} is nested over {_MAX_DEPTH} deep")
@@ -78,6 +84,9 @@ def from_plain(root: type, settings: Any, base: Any = None, read_array: ReadArra
 
     if not isinstance(settings, Mapping):
         raise ValueError(f"the config is {shown(settings)}, expected a dict of settings")
+    if isinstance(base, NRConfig) and isinstance(settings.get("site"), Mapping):
+        # The site's base stations replace the inherited one.
+        base = replace(base, radio=replace(base.radio, gnb_position_m=RadioConfig.gnb_position_m))
     return build(root, settings, base, "")
 
 

@@ -96,6 +96,8 @@ def _holds_up(event: Event, journey: Journey) -> bool:
 
 def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_bytes: int) -> str:
     whose = "earlier messages" if end <= 0 else f"bytes {max(start, 0):,} to {min(end, size_bytes):,}"
+    if end > 0 and block["payload_bytes"] < end - start:  # the RLC resends a gap in parts
+        whose = f"some of {whose}"
     radio = ""
     if "mcs" in block:
         sinr_db = 10 * math.log10(max(block["sinr"], 1e-30))
