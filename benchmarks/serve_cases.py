@@ -41,7 +41,7 @@ def step_times_ms(addresses: dict[str, str], level: str, envs: int, robots: int)
         for name, address in addresses.items():
             client = stack.enter_context(Client(address, level, envs, robots))
             runs[name] = stepper(lambda t, client=client: client.step(poses, send), "cpu")
-        return interleave(runs, rounds=9)
+        return interleave(runs, rounds=25, window_s=0.03)
 
 
 def run_serve_cases(report: Report) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 # Longest first, so that the cores finish together.
 SUITES = {
@@ -23,6 +24,11 @@ SUITES = {
 }
 # Without bytecode on disk, each process that a test starts would compile torch again.
 UNSET = ("HATCH_ENV_ACTIVE", "PYTHONDONTWRITEBYTECODE")
+# Most tests compile for longer than they run, so their compilers skip optimising. The comparison of backends,
+# the validation and the clean installs get the kernels that users get. Numba's cache ignores its level.
+QUICK_NUMBA = {"NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(Path(__file__).parents[1] / "build" / "quick-numba")}
+QUICK_XLA = {"XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"}
+COMPILERS = {"backends": {}, "install": {}, "root": QUICK_XLA}
 
 
 def variables() -> dict[str, str]:
@@ -33,9 +39,8 @@ def variables() -> dict[str, str]:
 def run(name: str) -> bool:
     start = time.monotonic()
     command = ["hatch", "run", *SUITES[name].split()]
-    done = subprocess.run(
-        command, env=variables(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
+    settings = variables() | COMPILERS.get(name, QUICK_NUMBA | QUICK_XLA)
+    done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(f"\n# {name}: {' '.join(command)} ({time.monotonic() - start:.0f} s)\n{done.stdout}", flush=True)
     return done.returncode == 0
 

@@ -136,6 +136,7 @@ def test_eval_reports_both_directions_on_each_network(tmp_path, capsys):
     main(["eval", *options.split(), "--config", str(tmp_path / "short.toml"), "--out", str(tmp_path / "a")])
     report = json.loads((tmp_path / "a" / "eval.json").read_text())
     golden = json.loads((GOLDEN / "0.2-eval.json").read_text())
+    golden["versions"] = {}  # of whatever is installed
     assert keys(report) >= keys(golden) and report["format_version"] == golden["format_version"]
 
     off, silent, lena = report["networks"].values()

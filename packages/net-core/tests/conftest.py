@@ -3,7 +3,7 @@ import torch
 
 from net_core import LEVELS, NetModule
 
-torch.set_num_threads(2)
+torch.set_num_threads(1)  # on a busy machine, threads wait for each other after every small operation
 
 GPU_BACKENDS = ["triton", "graph", "reference"] * torch.cuda.is_available()
 LONE_STEPS = 3  # that the reference takes one by one, skipping the branches that a small batch leaves idle

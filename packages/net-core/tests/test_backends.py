@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from sites import BUSY_SITE
+from sites import BUSY_SITE, SITES
 
 from net_core import (
     LEVELS,
@@ -93,7 +93,17 @@ def test_the_comparison_finds_one_wrong_bit_in_a_late_step(compare, monkeypatch,
         compare("L1", CONFIGS[16], 16, steps=300)
 
 
-def test_threads_change_nothing(compare):
+@pytest.mark.parametrize(
+    ("name", "robots"),
+    [("busy", 1), ("busy", 14), ("seven cells on a map", 100), ("streets", 16)],
+)
+def test_backends_agree_in_a_site(compare, name, robots):
+    outputs = compare("L2", SITES[name], robots, steps=300 if robots < 33 else 100)
+    assert robots == 1 or any(out["handovers"].any() for out in outputs)
+
+
+def test_threads_change_nothing(compare, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)  # which is how many the kernel takes
     compare("L2-legacy", CONFIGS[16], 16, steps=5, envs=101)
 
 

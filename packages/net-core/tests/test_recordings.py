@@ -113,6 +113,7 @@ def test_another_level_starts_a_running_episode_again(tmp_path):
 
 def test_base_stations_that_were_moved_carry_over_to_as_many_cells(tmp_path):
     config, moved = load_config(GOLDEN / "config-1.1.toml"), ((1, 2, 3), (4, 5, 6))
+    config = replace(config, site=SiteConfig(gnb_positions_m=config.site.gnb_positions_m))  # without its map
     net = build("L2", config=config)
     net.randomize(gnb_positions_m=moved)
     with net.record(tmp_path / "run"):

@@ -1,11 +1,11 @@
-"""Several cells: schedulers, interference, power control and handovers, alike on every backend."""
+"""Several cells: schedulers, interference, power control and handovers."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from sites import CARRIER, PAIR, PLAIN, SITES, build, on_the_axis
+from sites import CARRIER, PAIR, PLAIN, build, on_the_axis
 
 from net_core import (
     ChannelConfig,
@@ -194,12 +194,3 @@ def test_fading_is_rician_in_line_of_sight(sight, ratio):
         gain = np.int32((code + (104 << 3)) << 20).view(np.float32)  # the lowest gain with that report
         expected = stats.rice.cdf(np.sqrt(2 * (ratio + 1) * gain), np.sqrt(2 * ratio))
         assert np.mean(codes < code) == pytest.approx(expected, rel=0.2, abs=0.002)
-
-
-@pytest.mark.parametrize(
-    ("name", "robots"),
-    [("busy", 1), ("busy", 14), ("seven cells on a map", 100), ("streets", 16)],
-)
-def test_backends_agree(compare, name, robots):
-    outputs = compare("L2", SITES[name], robots, steps=300 if robots < 33 else 100)
-    assert robots == 1 or any(out["handovers"].any() for out in outputs)

@@ -19,15 +19,6 @@ RANGES_M = {"InF": (8, (1, 600), (0.5, 3)), "InH": (3, (1, 150), (0.5, 2))}
 RANGES_M |= {"UMi": (10, (10, 5000), (1.5, 22.5)), "UMa": (25, (10, 5000), (1.5, 13))}
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On a busy machine, torch's threads wait for each other after every small operation."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def site(gnbs_m, frequency_ghz=3.5, **channel):
     cells = SiteConfig(gnb_positions_m=gnbs_m, channel=ChannelConfig(**channel))
     return NRConfig(site=cells, carrier=CarrierConfig(frequency_ghz=frequency_ghz))
