@@ -57,7 +57,7 @@ def run_mjx_cases(report: Report, device: str, levels: list[str], envs: list[int
     for size in product(envs, robots):
         contenders = [(ours, level) for level in ("off", *levels)]
         contenders += [(peer, level) for level in PEER_LEVELS if level in ("off", *levels)]
-        # The peer captures CUDA graphs when it is built, which must not overlap with XLA's compiling.
+        # isaac-net captures CUDA graphs when it is built, which must not overlap with XLA's compiling.
         built = {f"{side.__name__} {level}": side(level, *size, device) for side, level in contenders}
         with ThreadPoolExecutor() as compiler:
             runs = {name: rollouts(env, size[0], scan_steps, compiler) for name, env in built.items()}
