@@ -128,7 +128,10 @@ def _parser(entry_point: str) -> argparse.ArgumentParser:
     class Parsing(BaseException):
         pass
 
-    with mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse:
+    with (
+        mock.patch("sys.argv", [entry_point]),  # or the command would read this program's arguments
+        mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse,
+    ):
         parse.side_effect = Parsing
         try:
             pkgutil.resolve_name(entry_point)()
