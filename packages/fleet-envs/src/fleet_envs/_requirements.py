@@ -1,9 +1,12 @@
-"""What each simulator needs installed, and the versions that are."""
+"""What each simulator needs installed, the versions that are, and whether our packages allow them."""
 
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, distribution, version
 from importlib.util import find_spec
+
+from packaging.requirements import Requirement
 
 # By the name of the simulator and of its extra: the modules that it needs to run, and besides to train.
 SIMULATORS = {
@@ -12,8 +15,9 @@ SIMULATORS = {
     "isaac": (("net_isaac", "isaaclab"), ("rsl_rl", "tensorboardX")),
 }
 IMPLS = ("jax", "warp")
+_OURS = ("fleet-envs", "net-wire", "net-core", "net-gym", "net-mjx", "net-isaac")
 _DISTRIBUTIONS = (
-    *("fleet-envs", "net-wire", "net-core", "net-gym", "net-mjx", "net-isaac"),
+    *_OURS,
     *("numpy", "torch", "numba", "triton", "gymnasium", "rsl-rl-lib", "isaaclab", "warp-lang"),
     *("jax", "brax", "mujoco", "mujoco-mjx", "playground"),
 )
@@ -42,3 +46,30 @@ def versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found
+
+
+def outside_ranges() -> list[list[str]]:
+    """A row of library, installed version and declared range for each range that is not met."""
+    rows = []
+    for owner, requirement in _declared():
+        with suppress(PackageNotFoundError):
+            installed = version(requirement.name)
+            if not requirement.specifier.contains(installed, prereleases=True):
+                rows.append([requirement.name, installed, f"{owner} needs {requirement.specifier}"])
+    return sorted(rows)
+
+
+def _declared() -> Iterator[tuple[str, Requirement]]:
+    """What our installed packages require on this platform, each with its owner: `name` or `name[extra]`."""
+    for name in _OURS:
+        with suppress(PackageNotFoundError):
+            package = distribution(name)
+            extras = package.metadata.get_all("Provides-Extra", [])
+            for requirement in map(Requirement, package.requires or ()):
+                marker = requirement.marker
+                if marker is None or marker.evaluate({"extra": ""}):
+                    yield name, requirement
+                else:
+                    yield from (
+                        (f"{name}[{x}]", requirement) for x in extras if marker.evaluate({"extra": x})
+                    )

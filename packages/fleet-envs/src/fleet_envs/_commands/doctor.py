@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import torch
 
-from fleet_envs._requirements import SIMULATORS, missing, versions
+from fleet_envs._requirements import SIMULATORS, missing, outside_ranges, versions
 from fleet_envs._table import format_sections
 from net_core import NetModule
 
@@ -24,6 +24,7 @@ def main(args: Namespace) -> None:
     checks = {device: _check_backend(device) for device in ["cpu", "cuda"][: 1 + bool(gpus)]}
     sections = {
         "Versions": [list(pair) for pair in versions().items()],
+        "Versions outside the declared ranges": outside_ranges() or [["none"]],
         "Devices": devices,
         "The network's backend": [[device, text] for device, (_, text) in checks.items()],
         "Simulators": [[sim, _readiness(sim)] for sim in SIMULATORS],
@@ -58,7 +59,7 @@ def _check_backend(device: str) -> tuple[bool, str]:
     reason = {
         "numba": "the compiled backend for a CPU",
         "triton": "triton is installed, and its one kernel is the fastest on a GPU",
-        "graph": "triton is not installed; it would be faster",
+        "graph": "triton is not installed, or is outside its declared range; it would be faster",
     }[backend]
     equal = all(torch.equal(got[name].cpu(), output) for name, output in expected.items())
     return equal, f"{backend} ({reason}); a test step {'equals' if equal else 'DIFFERS FROM'} the reference"
