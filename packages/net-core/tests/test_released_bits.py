@@ -1,23 +1,25 @@
-"""A lone cell gives the outputs and the state that release 0.1 gave, which made these digests."""
+"""A lone cell gives the outputs and the state that release 0.2.0 gave, which made these digests.
+
+They cover the outputs and fields that it had, by name, so a new field or another layout changes none.
+"""
 
 import hashlib
 
 import pytest
+from released import CONFIG, FOLDER
 
-from net_core import NetModule, NRConfig, presets
+from net_core import NetModule, presets
+from net_wire import RecordingReader
 
-CONFIG = NRConfig(
-    control_step_ms=1000 / 60, msg_sizes=(900, 20_000), timeout_ms=150, queue_depth=4, downlink=True
-)
 DIGESTS = {
-    "ORACLE": "b210aa5f6cabc972",
-    "NOCOMM": "84868a72315bd433",
-    "L0": "2028a42a204bee21",
-    "L0DR": "66762c170cc4406d",
-    "L1": "dd7e6de18ae35d25",
-    "L2-legacy": "69624b32b791f467",
-    "L2": "37ab3d9b6ad2438f",
-    "lena": "b20f97f4198628c0",
+    "ORACLE": "ad662047fc072400",
+    "NOCOMM": "227adba147589e66",
+    "L0": "f4784f67150ceb0d",
+    "L0DR": "49d24d086b9729a9",
+    "L1": "8cdec5e8fe0cf316",
+    "L2-legacy": "13a49b0d40c7585d",
+    "L2": "01a650bc8a2545ee",
+    "lena": "aad3fc4a9eda22d8",
 }
 
 
@@ -25,8 +27,10 @@ DIGESTS = {
 def test_a_lone_cell_keeps_its_bits(traffic, name):
     level, config = ("L2", presets.lena()) if name == "lena" else (name, CONFIG)
     net, source = NetModule(level, 4, 9, "cpu", config, seed=1, messages=True), traffic(4, 9, config.downlink)
+    released = next(iter(RecordingReader(FOLDER / f"{name}.rec")))
     digest = hashlib.sha256()
     for _ in range(200):
-        for tensor in (*net.step(**source()).values(), *net.state.values()):
-            digest.update(tensor.numpy().tobytes())
+        for tensors, names in ((net.step(**source()), released.outputs), (net.state_dict(), released.state)):
+            for field in sorted(names):
+                digest.update(field.encode() + tensors[field].numpy().tobytes())
     assert digest.hexdigest()[:16] == DIGESTS[name]
