@@ -137,13 +137,12 @@ def test_a_client_gets_the_errors_of_a_module(address, assert_same_bits):
         for mistake in (
             lambda net: net.step(None),
             lambda net: net.step(poses[:2]),
-            lambda net: net.step(poses.double()),
             lambda net: net.step(poses * torch.nan),
             lambda net: net.step(poses, torch.full((E, R), 9)),
             lambda net: net.step(poses, wind=poses),
             lambda net: net.reset([E]),
             lambda net: net.reset(seed=-1),
-            lambda net: net.reset_mask(torch.ones(E)),
+            lambda net: net.reset_mask(torch.ones(E + 1, dtype=torch.bool)),
             lambda net: net.randomize(noise_db=3),
             lambda net: net.load_state_dict({}),
             lambda net: net.load_state_dict(local.state_dict() | {"level": torch.tensor(2**40)}),
@@ -156,6 +155,26 @@ def test_a_client_gets_the_errors_of_a_module(address, assert_same_bits):
         assert_same_bits(tensors(remote.state_dict()), local.state_dict())
     with pytest.raises(ValueError, match="Did you mean 'timeout_ms'"):
         Client(address, "L0", E, R, {"timeout": 5}, token=TOKEN)
+
+
+def test_a_client_takes_lists_and_numpys_default_types(address, traffic, assert_same_bits):
+    local, source = NetModule("L0", E, R, "cpu", CONFIG), traffic(E, R, True, reset_share=0.3)
+    with client(address) as remote:
+        for form in (np.ndarray.tolist, lambda array: array.astype(float)):
+            inputs = source()
+            given = {name: form(x.numpy()) for name, x in inputs.items()}
+            assert_same_bits(tensors(remote.step(**given)), local.step(**inputs))
+        remote.reset_mask([1, 0, 0, 1])
+        local.reset([0, 3])
+        for mistake, message in (
+            ({"send": np.full((E, R), 0.5)}, "send has 0.5, expected whole numbers"),
+            ({"reset": [0, 2, 0, 0]}, "reset has 2, expected booleans"),
+            ({"poses": POSES.astype(float) * 1e300}, r"poses\[0, 0, 0\] is inf"),
+        ):
+            with pytest.raises(ValueError, match=message):
+                remote.step(**{"poses": POSES} | mistake)
+        outputs = remote.step(POSES.astype(int), np.ones((E, R), bool))
+    assert_same_bits(tensors(outputs), local.step(torch.from_numpy(POSES), torch.ones(E, R).int()))
 
 
 def test_a_client_needs_no_torch(address):

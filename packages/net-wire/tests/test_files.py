@@ -1,12 +1,14 @@
 """Recordings and checkpoints: golden, cut short, damaged, forged, and with their writers killed."""
 
 import random
+import resource
 import signal
 import struct
 import subprocess
 import sys
 import tracemalloc
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgpack
@@ -21,6 +23,7 @@ from net_wire import (
     RecordingReader,
     RecordingWriter,
     Step,
+    atomic_write,
     decode,
     encode,
     read_checkpoint,
@@ -311,3 +314,91 @@ def test_a_save_keeps_a_link_and_the_files_permissions(tmp_path):
     write_checkpoint(link, Checkpoint(HEADER, {"step": np.ones(2, np.int32)}, (2,)))
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
     assert read_checkpoint(real).header == HEADER
+
+
+def numbered(t):
+    state = {"step": (np.arange(2), np.full(2, t, np.int32))}
+    return Step(state, {"snr_db": np.full((2, 3), t, np.float32)}, {})
+
+
+def numbers(steps):
+    return [step.inputs["snr_db"][0, 0] for step in steps]
+
+
+def test_overwriting_spares_whoever_has_the_old_file_open(tmp_path):
+    path = tmp_path / "run"
+    with RecordingWriter(path, HEADER) as first:
+        for t in range(2000):  # far more than a reader buffers
+            first.write(numbered(t))
+        reading = iter(RecordingReader(path))
+        next(reading)
+        with RecordingWriter(path, HEADER, overwrite=True) as second:
+            for t in range(3):
+                second.write(numbered(-t))
+                first.write(numbered(2000 + t))
+    assert numbers(reading) == list(range(1, 2003))
+    assert numbers(RecordingReader(path)) == [0, -1, -2]
+
+
+def test_a_reader_refuses_a_file_that_no_longer_has_its_header(tmp_path):
+    RecordingWriter(tmp_path / "run", HEADER).close()
+    reader = RecordingReader(tmp_path / "run")
+    RecordingWriter(tmp_path / "run", Header("L1", 2, 3, {"queue_depth": 4}), overwrite=True).close()
+    with pytest.raises(FormatError, match="run was replaced"):
+        list(reader)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_ctrl_c_leaves_a_step_out_and_the_recording_goes_on(overwrite, tmp_path):
+    class Interrupting(dict):
+        def items(self):
+            yield from super().items()
+            raise KeyboardInterrupt
+
+    with RecordingWriter(tmp_path / "run", HEADER, overwrite=overwrite) as writer:
+        for t in range(3):
+            writer.write(numbered(t))
+            with pytest.raises(KeyboardInterrupt):
+                writer.write(Step(Interrupting(numbered(9).state), {}, {}))
+    recording = RecordingReader(tmp_path / "run")
+    assert numbers(recording) == [0, 1, 2] and recording.complete
+
+
+@contextmanager
+def full_disk(room_bytes):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def write_array(path):
+    with atomic_write(path) as file:
+        np.save(file, np.zeros(10**5))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        write_array,
+        lambda path: write_checkpoint(path, Checkpoint(HEADER, {"step": np.ones(2, np.int32)}, (2,))),
+        lambda path: RecordingWriter(path.with_name("mine.new"), HEADER),
+        lambda path: RecordingWriter(path, HEADER, overwrite=True),
+    ],
+)
+def test_a_full_disk_names_the_file_and_leaves_the_folder_as_it_was(write, tmp_path):
+    (tmp_path / "mine").write_text("old")
+    with pytest.raises(OSError, match=r"/mine"), full_disk(130 if write is write_array else 20):
+        write(tmp_path / "mine")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"mine": "old"}
+
+
+@pytest.mark.parametrize("then", [lambda writer: writer.write(numbered(1)), RecordingWriter.close])
+def test_a_recording_that_fills_the_disk_says_that_it_has_ended(then, tmp_path):
+    writer = RecordingWriter(tmp_path / "run", HEADER)
+    writer.write(numbered(0))
+    with pytest.raises(OSError, match=r"recording has ended: .*/run"), full_disk(20):
+        then(writer)
+    assert writer.closed and numbers(RecordingReader(tmp_path / "run")) == [0]

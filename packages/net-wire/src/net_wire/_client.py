@@ -15,8 +15,8 @@ from net_wire.fields import INPUTS
 class Client:
     """An engine of its own in a `net-core serve`. It lives until `close`, or the end of a `with` block.
 
-    The methods take and return NumPy arrays, and give the bits and the errors of a `NetModule`. The other
-    arguments are that class's too. A server that has gone raises `ConnectionError`.
+    The methods take NumPy arrays or lists and return arrays, with the bits and the errors of a `NetModule`.
+    The other arguments are that class's too. A server that has gone raises `ConnectionError`.
 
     Args:
         address: The path of the server's socket, or "ws://HOST:PORT".
@@ -81,7 +81,8 @@ class Client:
         for name in more.keys() - INPUTS.keys():
             raise TypeError(f"step() got an unexpected keyword argument {name!r}")
         inputs = dict(more, poses=poses, send=send, tag=tag, cur_tag=cur_tag, reset=reset)
-        return self._caller.call("step", inputs=_arrays(inputs))
+        arrays = {name: _cast(name, array, INPUTS[name].dtype) for name, array in _arrays(inputs).items()}
+        return self._caller.call("step", inputs=arrays)
 
     def blank_outputs(self) -> dict[str, np.ndarray]:
         """What to show in place of the outputs before an episode's first step."""
@@ -93,7 +94,7 @@ class Client:
 
     def reset_mask(self, mask: Any) -> None:
         """`reset` for the environments where `mask` [E] is true."""
-        self._caller.call("reset_mask", mask=np.asarray(mask))
+        self._caller.call("reset_mask", mask=_cast("mask", _array("mask", mask), "bool"))
 
     def counters(self) -> dict[str, np.ndarray]:
         """This episode's counts, each [E, R]."""
@@ -140,8 +141,23 @@ def _settings(config: Any) -> Any:
 
 
 def _arrays(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    arrays = {name: np.asarray(value) for name, value in values.items() if value is not None}
-    for name, array in arrays.items():
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{name} has dtype {array.dtype}, expected an array of numbers or booleans")
-    return arrays
+    return {name: _array(name, value) for name, value in values.items() if value is not None}
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} has dtype {array.dtype}, expected an array of numbers or booleans")
+    return array
+
+
+def _cast(name: str, array: np.ndarray, dtype: str) -> np.ndarray:
+    """The array in a dtype that the protocol takes for a field of `dtype`. Only floats are rounded."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):  # the server refuses what overflows to infinity
+        cast = array.astype("int64" if dtype == "int32" else dtype, copy=False)
+    if dtype != "float32" and cast is not array and (changed := cast != array).any():
+        expected = "booleans, or 0 and 1" if dtype == "bool" else "whole numbers"
+        raise ValueError(f"{name} has {array[changed][0]}, expected {expected}")
+    return cast

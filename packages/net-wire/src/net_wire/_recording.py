@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import os
 import reprlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from net_wire._atomic import atomic_write, naming
 from net_wire._codec import FormatError, entry
 from net_wire._records import Header, RecordReader, RecordWriter, check_header
 from net_wire.fields import INPUTS, OUTPUTS, Field
@@ -36,39 +38,50 @@ class Step:
 
 
 class RecordingWriter:
-    """Streams steps to a new file. Each has left the process when `write` returns."""
+    """Streams steps to a new file. Each has left the process when `write` returns.
+
+    With `overwrite`, the new file takes the old one's name. Whoever has the old one open keeps it, whole.
+    """
 
     def __init__(self, path: str | os.PathLike[str], header: Header, *, overwrite: bool = False) -> None:
         check_header(header)
-        try:
-            self._file = open(path, "wb" if overwrite else "xb")  # noqa: SIM115
-        except FileExistsError:
-            raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True") from None
-        self._records, self._num_envs = RecordWriter(self._file, "recording", header), header.num_envs
-        self._file.flush()
+        self._path, self._num_envs = path, header.num_envs
+        self._records = RecordWriter(start := io.BytesIO(), "recording", header)
+        self._file = self._records.file = _create(path, start.getvalue(), overwrite)
+        self._unfinished: tuple[int, int] | None = None  # where the write that is under way began
 
     @property
     def closed(self) -> bool:
         return self._file.closed
 
     def write(self, step: Step) -> None:
-        """Append a step. A failure closes the file, which then opens up to the step before."""
-        try:
+        """Append a step. Ctrl-C leaves it out. An error closes the file, which has the steps before."""
+        with self._appending():
             for name, (envs, values) in step.state.items():
                 rows = None if len(envs) == self._num_envs else envs.astype(np.int32)
                 self._records.write({"kind": "state", "name": name, "envs": rows, "values": values})
             self._records.write({"kind": "step", "inputs": step.inputs, "outputs": step.outputs})
-            self._file.flush()
-        except BaseException:
-            with suppress(OSError):
-                self._file.close()
-            raise
 
     def close(self) -> None:
         """Mark the recording as complete."""
         if not self.closed:
-            with self._file:
+            with self._file, self._appending():
                 self._records.write({"kind": "end"})
+
+    @contextmanager
+    def _appending(self) -> Iterator[None]:
+        try:
+            with naming(self._path, outcome=", so this recording has ended"):
+                if self._unfinished is not None:
+                    self._records.rewind(self._unfinished)
+                self._unfinished = self._records.end
+                yield
+                self._file.flush()
+                self._unfinished = None
+        except Exception:
+            with suppress(OSError):
+                self._file.close()
+            raise
 
     def __enter__(self) -> RecordingWriter:
         return self
@@ -91,11 +104,14 @@ class RecordingReader:
         self.path = os.fspath(path)
         self.complete: bool | None = None
         with open(path, "rb") as file:
-            self.header = RecordReader(file, "recording").header
+            records = RecordReader(file, "recording")
+        self.header, self._header_checksum = records.header, records.header_checksum
 
     def __iter__(self) -> Iterator[Step]:
         with open(self.path, "rb") as file:
             records = RecordReader(file, "recording")
+            if records.header_checksum != self._header_checksum:
+                raise FormatError(f"{self.path} was replaced by another network's recording: open it again")
             for index in itertools.count():
                 with records.located(f" at step {index:,}"):
                     state, record = records.read_state(whole=index == 0)
@@ -112,6 +128,34 @@ class RecordingReader:
                         outputs = {name: array for name, array in outputs.items() if name in OUTPUTS}
                     step = Step(state, inputs, _checked(outputs, OUTPUTS, records.header))
                 yield step
+
+
+def _create(path: str | os.PathLike[str], start: bytes, overwrite: bool) -> BinaryIO:
+    """A file that holds `start`, open at its end. A failure leaves `path` as it was."""
+    if overwrite and (os.path.isfile(path) or not os.path.exists(path)):
+        with atomic_write(path) as draft:
+            draft.write(start)
+            ours = os.fstat(draft.fileno())
+        file = open(path, "ab")  # noqa: SIM115
+        if not os.path.samestat(ours, os.fstat(file.fileno())):
+            file.close()
+            raise FileExistsError(f"{path} was taken by another recording just now: choose another name")
+        return file
+    try:  # what is overwritten here is a pipe or a device
+        file = open(path, "ab" if overwrite else "xb")  # noqa: SIM115
+    except FileExistsError:
+        raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True") from None
+    try:
+        with naming(path):
+            file.write(start)
+            file.flush()
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        if not overwrite:
+            os.unlink(path)
+        raise
+    return file
 
 
 def _checked(arrays: dict[str, Any], fields: Mapping[str, Field], header: Header) -> dict[str, np.ndarray]:

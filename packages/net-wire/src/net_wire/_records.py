@@ -45,10 +45,14 @@ class Header:
 
 
 class RecordWriter:
-    """Starts a file of this kind, "recording" or "checkpoint", and appends records."""
+    """Starts a file of this kind, "recording" or "checkpoint", and appends records.
+
+    Attributes:
+        end: The file's size in bytes and its checksum, after the last whole record.
+    """
 
     def __init__(self, file: BinaryIO, kind: str, header: Header) -> None:
-        self._file, self._checksum = file, 0
+        self.file, self.end = file, (len(_SIGNATURES[kind]), 0)
         file.write(_SIGNATURES[kind])
         self.write({"kind": "header", "format": FORMAT, **vars(header)}, MAX_HEADER_BYTES)
 
@@ -58,10 +62,18 @@ class RecordWriter:
             raise ValueError(
                 f"a {record['kind']} has {len(payload):,} bytes, expected at most {most_bytes:,}"
             )
-        self._checksum = zlib.crc32(payload, self._checksum)  # chained, so a missing record shows too
-        start = struct.pack("<II", len(payload), self._checksum)
-        self._file.write(start + struct.pack("<I", zlib.crc32(start)))
-        self._file.write(payload)
+        size, checksum = self.end
+        checksum = zlib.crc32(payload, checksum)  # chained, so a missing record shows too
+        start = struct.pack("<II", len(payload), checksum)
+        self.file.write(start + struct.pack("<I", zlib.crc32(start)))
+        self.file.write(payload)
+        self.end = size + _PREFIX.size + len(payload), checksum
+
+    def rewind(self, end: tuple[int, int]) -> None:
+        """Take back all that was written since `end` had this value."""
+        self.file.seek(end[0])
+        self.file.truncate()
+        self.end = end
 
 
 class RecordReader:
@@ -78,7 +90,7 @@ class RecordReader:
             record = self.read(MAX_HEADER_BYTES)
             if record is None:
                 raise FormatError("it ends inside its header")
-            self.header = read_header(record)
+            self.header, self.header_checksum = read_header(record), self._checksum
 
     @contextmanager
     def located(self, place: str = "") -> Iterator[None]:
