@@ -28,11 +28,11 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.special import expit, logsumexp
 
-from net_core._nr.mcs import MCS_TABLES, Mcs
+from net_core._standards.mcs import MCS_TABLES, Mcs
 
 Array = NDArray[np.float64]
 
-SHIPPED = Path(__file__).parents[1] / "packages/net-core/src/net_core/_nr/error_curves.json"
+SHIPPED = Path(__file__).parents[1] / "packages/net-core/src/net_core/_standards/error_curves.json"
 CODE_BLOCK_BITS = (24, 40, 64, 100, 160, 256, 400, 640, 1000, 1600, 2560, 3840, 5760, 8448)
 ORDERS = (2, 4, 6, 8)
 FITTED = (

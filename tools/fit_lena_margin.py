@@ -9,7 +9,7 @@ from itertools import product
 from replay import LenaRun, replay_lena, summarise
 
 from net_core import NRConfig, presets
-from net_core._model.nr.plan import plan_for
+from net_core._model.levels.nr.plan import plan_for
 
 GRID_DB = ((2.5, 2.75, 3.0, 3.25, 3.5), (2.6, 2.8, 3.0, 3.2), (0.25, 0.5, 0.75))
 PLACEMENTS = (1, 2, 3)

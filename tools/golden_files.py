@@ -28,7 +28,7 @@ from net_core import (
     config_to_dict,
     save_config,
 )
-from net_core._server.session import Hosting, Session
+from net_core._tools.server.session import Hosting, Session
 from net_mjx import Network
 from net_wire import decode, encode
 from net_wire._records import FORMAT

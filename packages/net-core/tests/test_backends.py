@@ -79,7 +79,7 @@ def test_backends_agree_on_the_options_of_l2(compare, name):
 
 @pytest.mark.parametrize("part", ["state", "outputs"])
 def test_the_comparison_finds_one_wrong_bit_in_a_late_step(compare, monkeypatch, part):
-    from net_core._backends.numba_kernel import NumbaKernel
+    from net_core._lanes.backends.numba_kernel import NumbaKernel
 
     launch, steps = NumbaKernel.__call__, itertools.count()
 
@@ -136,11 +136,11 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
 
-    from net_core._backends.triton_kernel import choose_tiling, compile_step
-    from net_core._engine import _program
+    from net_core._lanes.backends.triton_kernel import choose_tiling, compile_step
+    from net_core._model.spec import make_spec
 
     level, settings = ("L2", BUSY_SITE) if level == "site" else (level, {})
-    program = _program(level, NRConfig(downlink=True, **settings), True)
+    program = make_spec(level, NRConfig(downlink=True, **settings), True).program
     kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
     # A fused or approximate float operation would round unlike the CPU's.

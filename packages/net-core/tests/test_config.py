@@ -17,7 +17,7 @@ from net_core import (
     make_engine,
     presets,
 )
-from net_core._nr.curves import default_curves
+from net_core._standards.curves import default_curves
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from net_core import (
     presets,
     save_config,
 )
-from net_core._files.plain import differences, from_plain, stored_config, to_plain
-from net_core._files.toml import read_toml, write_toml
+from net_core._config.plain import differences, from_plain, stored_config, to_plain
+from net_core._config.toml import read_toml, write_toml
 from net_wire import decode, encode, read_checkpoint
 
 DEFAULTS = Path(__file__).parents[2] / "net-wire" / "tests" / "data" / "defaults.toml"

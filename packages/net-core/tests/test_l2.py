@@ -8,10 +8,10 @@ import torch
 from scipy import stats
 
 from net_core import CarrierConfig, MacConfig, NetModule, NRConfig, PhyConfig, StackConfig, presets
-from net_core._model.nr.plan import plan_for
-from net_core._nr.blocks import block_bits
-from net_core._nr.curves import default_curves
-from net_core._nr.mcs import MCS_TABLES
+from net_core._model.levels.nr.plan import plan_for
+from net_core._standards.blocks import block_bits
+from net_core._standards.curves import default_curves
+from net_core._standards.mcs import MCS_TABLES
 
 FLAT = CarrierConfig(fading=False)
 BOTH = NRConfig(downlink=True)
@@ -237,7 +237,7 @@ def test_a_users_curves_move_the_link():
 
 @pytest.mark.parametrize("table", ["nr-8bit", "nr-5bit", "lte"])
 def test_buffer_reports_round_up_to_the_standards_levels(table):
-    from net_core._nr.buffer_report import LEVELS
+    from net_core._standards.buffer_report import LEVELS
 
     config = NRConfig(carrier=FLAT, control_step_ms=5, mac=MacConfig(buffer_report=table))
     net, snr_db = cell(config, [60.0], envs=3000)

@@ -6,18 +6,18 @@ import torch
 from scipy import stats
 
 from net_core import make_engine
-from net_core._backends.reference import TorchMachine, literals
 from net_core._lanes import Scope, Value
-from net_core._model.draws import Key, near_normal
-from net_core._model.functions import cosine, exp2, log2, sqrt
-from net_core._model.nr.channel import effective_sinr
-from net_core._nr.mcs import EESM_BETA
+from net_core._lanes.backends.reference import TorchMachine, literals
+from net_core._lanes.draws import Key, near_normal
+from net_core._lanes.maths import cosine, exp2, log2, sqrt
+from net_core._model.levels.nr.channel import effective_sinr
+from net_core._standards.mcs import EESM_BETA
 
 
 @pytest.fixture(scope="module")
 def lanes():
     engine = make_engine("off", 1, 1, "cpu")
-    k = TorchMachine(engine._program, 1, engine.init(), literals(engine.device))
+    k = TorchMachine(engine._schema.spec.program, 1, engine.init(), literals(engine.device))
     return lambda x: Value(k, float if x.is_floating_point() else int, Scope.ROBOT, x)
 
 

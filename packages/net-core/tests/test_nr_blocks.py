@@ -3,8 +3,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from net_core._nr.blocks import block_bits, code_blocks, lena_block_bytes
-from net_core._nr.mcs import MCS_TABLES, Mcs
+from net_core._standards.blocks import block_bits, code_blocks, lena_block_bytes
+from net_core._standards.mcs import MCS_TABLES, Mcs
 
 TABLE_1 = MCS_TABLES[1]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from net_core._nr.buffer_report import LEVELS
+from net_core._standards.buffer_report import LEVELS
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from net_core._nr.carrier import N_PRB, rbg_size_prb
+from net_core._standards.carrier import N_PRB, rbg_size_prb
 
 
 def test_common_carriers():

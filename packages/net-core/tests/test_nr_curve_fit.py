@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from net_core._nr.curves import default_curves
-from net_core._nr.mcs import MCS_TABLES
+from net_core._standards.curves import default_curves
+from net_core._standards.mcs import MCS_TABLES
 
 TOOL = Path(__file__).parents[3] / "tools/fit_error_curves.py"
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from net_core._nr.blocks import code_blocks
-from net_core._nr.curves import ErrorCurves, default_curves
-from net_core._nr.mcs import MCS_TABLES
+from net_core._standards.blocks import code_blocks
+from net_core._standards.curves import ErrorCurves, default_curves
+from net_core._standards.mcs import MCS_TABLES
 
 FIELDS = {
     "code_block_bits": (100, 400),

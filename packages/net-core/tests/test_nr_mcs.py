@@ -1,6 +1,6 @@
 import pytest
 
-from net_core._nr.mcs import EESM_BETA, MCS_TABLES
+from net_core._standards.mcs import EESM_BETA, MCS_TABLES
 
 
 @pytest.mark.parametrize("is_pusch", [False, True])

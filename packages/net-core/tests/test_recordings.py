@@ -219,6 +219,6 @@ def test_a_small_file_cannot_ask_for_a_huge_engine(tmp_path, monkeypatch):
 def test_files_need_neither_the_transport_nor_a_toml_writer():
     blocked = "import sys; sys.modules.update(websockets=None, tomli_w=None, jax=None)"
     script = (
-        f"{blocked}; import net_core, net_core._cli.serve; print(net_core.Playback(sys.argv[1]).engine.level)"
+        f"{blocked}; import net_core._tools.cli.serve; print(net_core.Playback(sys.argv[1]).engine.level)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, GOLDEN / "mjx-1.0-1.0.rec"]) == b"L2\n"

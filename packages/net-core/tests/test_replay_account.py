@@ -8,8 +8,9 @@ import sites
 import torch
 
 from net_core import MacConfig, NetModule, NRConfig, PhyConfig, Playback, StackConfig, presets
-from net_core._replay import account
-from net_core._replay.journey import Event, Journey, Sender, follow
+from net_core._model.registry import level_named
+from net_core._tools.explain import account
+from net_core._tools.explain.journey import Event, Journey, Sender, follow
 
 SMALL = {"control_step_ms": 1000 / 240, "msg_sizes": (60, 900), "queue_depth": 3, "timeout_ms": 45}
 ERRORS = {
@@ -52,7 +53,9 @@ def test_the_causes_add_up_to_the_engines_delay(case, tmp_path):
     playback, causes = Playback(tmp_path / "run"), set()
     for delay_s, (env, robot, capture) in (*ranked[: -2 : len(ranked) // 3], *ranked[-2:]):
         journey = follow(playback, Sender(env, robot, direction), capture)
-        spent_us = account.account_for(journey, level, config, direction == "uplink").spent_us
+        spent_us = account.account_for(
+            journey, level_named(level).explain(config, direction == "uplink")
+        ).spent_us
         assert (journey.fate, journey.delay_s) == ("delivered", delay_s)
         assert min(spent_us.values()) >= 0 and sum(spent_us.values()) == pytest.approx(delay_s * 1e6, abs=1)
         causes |= {cause for cause, us in spent_us.items() if us}
@@ -70,7 +73,7 @@ def test_a_lone_message_follows_the_frame(tmp_path):
         for t in range(3):
             net.step(None, send * (t == 0), snr_db=torch.full((ENVS, ROBOTS), 60.0))
     journey = follow(Playback(tmp_path / "run"), Sender(1, 1, "uplink"), 0)
-    result = account.account_for(journey, "L2", config, True)
+    result = account.account_for(journey, level_named("L2").explain(config, True))
     # DDDSU has its uplink slot at 2 ms. The grant comes 2.5 ms after the request, and holds all 98 bytes.
     assert [(at_us, text[:21]) for at_us, text in result.lines] == [
         (2000, "asks for a grant"),
@@ -87,7 +90,7 @@ def test_a_handover_is_told_and_counted(tmp_path):
             poses = sites.on_the_axis(1, 5.0, 10.0 if t < 2 else 50.0)
             cells.append(net.step(poses, send_bytes=torch.tensor([[0, 100]]))["serving_cell"][0, 1].item())
     journey = follow(Playback(tmp_path / "run"), Sender(0, 1, "uplink"), cells.index(1))
-    result = account.account_for(journey, "L2", sites.PAIR, True)
+    result = account.account_for(journey, level_named("L2").explain(sites.PAIR, True))
     assert result.lines[0] == (0, "hands over from cell 0 to cell 1")
     assert result.spent_us[account.HANDOVER] >= 1000 * sites.PAIR.site.interruption_ms
     assert sum(result.spent_us.values()) == pytest.approx(journey.delay_s * 1e6, abs=1)
@@ -109,7 +112,7 @@ def test_each_wait_goes_to_its_cause():
         block(34_500, 100, 300),  # the next message's
     ]
     journey = Journey("delivered", held_us=40_000, size_bytes=100, ahead_bytes=50, events=events)
-    result = account.account_for(journey, "L2", NRConfig(), True)
+    result = account.account_for(journey, level_named("L2").explain(NRConfig(), True))
     assert result.spent_us == {
         account.BEHIND: 2500 + 7500,  # and then until the failed block of that message expires
         account.REQUEST: 0,

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from net_core import MacConfig, NetModule, NRConfig, PhyConfig, Playback, StackConfig
-from net_core._cli import main
-from net_core._replay import history
+from net_core._model.ports import PREFIXES
+from net_core._tools.cli import main
+from net_core._tools.explain import series
 from net_wire import RecordingReader, RecordingWriter
 
 # The config of test_replay_account.py, so that one compiled kernel serves both.
@@ -61,7 +62,7 @@ def test_a_faithful_rerun_reports_the_runs_own_figures(replay):
     net, outputs = record("run")
     status, text = replay()
     assert status == 0 and "40 steps of 3 environments with 4 robots" in text and "same bits" in text
-    for direction, prefix in history.DIRECTIONS.items():
+    for direction, prefix in PREFIXES.items():
         delays_s, aoi_s = (
             torch.stack([out[prefix + x] for out in outputs]) for x in ("msg_delay_s", "aoi_s")
         )
@@ -166,14 +167,14 @@ def test_a_picture_without_matplotlib_gets_a_message(command, monkeypatch, capsy
 
 def test_the_load_of_an_episode_starts_from_zero(tmp_path):
     record(tmp_path / "run", reset_at=30)
-    rerun = history.Rerun(Playback(tmp_path / "run"))
+    rerun = series.Rerun(Playback(tmp_path / "run"))
     assert sum(1 for _ in rerun) == 40
-    granted_s, available_s = (rerun.histories["uplink"][name] for name in ("airtime_s", "available_s"))
+    granted_s, available_s = (rerun.by_direction["uplink"][name] for name in ("airtime_s", "available_s"))
     assert (granted_s >= 0).all() and (granted_s <= available_s + 1e-8).all() and granted_s[30:].any()
 
 
-def test_a_history_keeps_its_sums_in_constant_memory():
-    sums = history.History()
+def test_a_series_keeps_its_sums_in_constant_memory():
+    sums = series.Series()
 
     def held_bytes(steps):
         for _ in range(steps):

@@ -23,8 +23,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from net_core import NetModule, NRConfig
-from net_core._cli import main
-from net_core._server.listener import unix_listener
+from net_core._tools.cli import main
+from net_core._tools.server.listener import unix_listener
 from net_wire import Client
 
 GOLDEN = Path(__file__).parents[2] / "net-wire" / "tests" / "data"
@@ -362,7 +362,7 @@ def test_a_default_server_is_private_serves_the_manuals_client_and_can_be_killed
 def refusal(capsys, monkeypatch, *options):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it went on to listen"))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr("net_core._server.host.prepare", lambda _: None)
+    monkeypatch.setattr("net_core._tools.server.host.prepare", lambda _: None)
     with pytest.raises(SystemExit, match="2"):
         main(["serve", *options])
     (line,) = capsys.readouterr().err.splitlines()

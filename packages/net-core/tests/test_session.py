@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from net_core import Engine
-from net_core._server import session as session_module
-from net_core._server.session import Hosting, Session
+from net_core._model import ports, spec
+from net_core._tools.server.session import Hosting, Session
 from net_wire import INPUTS, OUTPUTS, Version, decode, encode
 
 CONVERSATION = Path(__file__).parents[2] / "net-wire" / "tests" / "data" / "conversation-1.0.msgpack"
@@ -42,7 +42,8 @@ def test_a_client_meets_no_field_that_is_later_than_its_version(theirs, agreed, 
     later, session = Version(1, 50), started()
     monkeypatch.setattr(Engine, "protocol", later)
     for name, table, field in (("INPUTS", INPUTS, "cur_tag"), ("OUTPUTS", OUTPUTS, "aoi_s")):
-        monkeypatch.setattr(session_module, name, table | {field: replace(table[field], since=later)})
+        monkeypatch.setattr(ports, name, table | {field: replace(table[field], since=later)})
+    monkeypatch.setattr(spec, "_traced", spec._traced.__wrapped__)
     assert ask(session, op="hello", protocol=[1, theirs])["result"]["protocol"] == [1, agreed]
     session.answer(OPEN)
     for outputs in (ask(session, op="step", inputs=SNR), ask(session, op="blank_outputs")):

@@ -10,8 +10,8 @@ from sionna.phy.channel import tr38901
 from sites import BUSY_SITE, CARRIER
 
 from net_core import Box, CarrierConfig, ChannelConfig, NetModule, NRConfig, RadioMap, SiteConfig
-from net_core._nr.scenarios import SCENARIOS
-from net_core._survey import survey
+from net_core._standards.scenarios import SCENARIOS
+from net_core._tools.survey import survey
 
 BUDGET_DB = 23 + 90
 # The base station's height, and the standard's ranges of distance and of the robot's height.

@@ -17,7 +17,7 @@ from net_core import (
     presets,
     save_config,
 )
-from net_core._cli import main
+from net_core._tools.cli import main
 
 
 @pytest.mark.parametrize("config", [*SITES.values(), presets.warehouse(), presets.campus(downlink=False)])

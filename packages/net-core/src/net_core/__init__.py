@@ -1,23 +1,24 @@
 """A slot-level 5G network for batches of robot fleets."""
 
 from net_core import presets
+from net_core._api.engine import Engine, make_engine
+from net_core._api.mail.courier import Courier
+from net_core._api.mail.mailboxes import Mailboxes
+from net_core._api.mail.payloads import Mail
+from net_core._api.module import NetModule
+from net_core._api.playback import Playback
 from net_core._config.channel import Box, ChannelConfig
 from net_core._config.config import NRConfig
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import DelayConfig, RadioConfig
+from net_core._config.plain import config_from_dict, config_to_dict
 from net_core._config.radio_map import RadioMap
-from net_core._config.setting import LEVELS
 from net_core._config.site import BackgroundConfig, SiteConfig
-from net_core._courier import Courier
-from net_core._engine import Engine, make_engine
-from net_core._files.plain import config_from_dict, config_to_dict
-from net_core._files.playback import Playback
-from net_core._files.recorder import Recorder
-from net_core._files.toml import load_config, save_config
-from net_core._mailbox import Mailboxes
-from net_core._module import NetModule
-from net_core._nr.curves import ErrorCurves
-from net_core._payloads import Mail
+from net_core._config.toml import load_config, save_config
+from net_core._model.levels import LEVELS
+from net_core._model.registry import level_summaries
+from net_core._standards.curves import ErrorCurves
+from net_core._storage.recorder import Recorder
 
 __all__ = [
     "LEVELS",
@@ -43,6 +44,7 @@ __all__ = [
     "StackConfig",
     "config_from_dict",
     "config_to_dict",
+    "level_summaries",
     "load_config",
     "make_engine",
     "presets",

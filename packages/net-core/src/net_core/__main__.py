@@ -1,5 +1,5 @@
 import sys
 
-from net_core._cli import main
+from net_core._tools.cli import main
 
 sys.exit(main())

@@ -12,7 +12,7 @@ from net_core._config.config import NRConfig
 from net_core._config.nr import MAX_GROUPS, CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
 from net_core._config.site import BackgroundConfig, SiteConfig
-from net_core._nr.curves import ErrorCurves, default_curves
+from net_core._standards.curves import ErrorCurves, default_curves
 
 __all__ = ["campus", "factory", "lena", "oai", "srsran", "warehouse"]
 

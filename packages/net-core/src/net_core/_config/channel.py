@@ -5,7 +5,7 @@ from dataclasses import MISSING, dataclass
 from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._config.radio_map import RadioMap
 from net_core._config.setting import Settings, choice, instance, number, point, setting, several
-from net_core._nr.scenarios import SCENARIOS
+from net_core._standards.scenarios import SCENARIOS
 
 MAX_OBSTACLES = 256
 

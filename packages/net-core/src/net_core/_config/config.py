@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Self
 
-from net_core._checks import check_choice, check_items, check_whole
+from net_core._config.checks import check_choice, check_items, check_whole
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig, data_symbols
-from net_core._config.parameters import DelayConfig, RadioConfig, ends, level_spans, position_ends
-from net_core._config.setting import LEVELS, Settings, choice, instance, number, setting, whole
+from net_core._config.parameters import DelayConfig, RadioConfig, ends
+from net_core._config.setting import Settings, choice, instance, number, setting, whole
 from net_core._config.site import SiteConfig
 
 MAX_MESSAGE_BYTES = 2**24
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
+
+# The optional settings that each level reads. The registry of levels, which lies above, enters them.
+SETTINGS_READ: dict[str, tuple[str, ...]] = {}
 
 
 def _sizes(name: str, value: Any) -> tuple[int, ...]:
@@ -22,7 +25,7 @@ def _sizes(name: str, value: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class NRConfig(Settings):
-    """The application's traffic, and the network in small groups.
+    """The application's traffic, and the network in small sections.
 
     Attributes:
         msg_sizes: The bytes of message classes 1, 2, ...
@@ -44,14 +47,14 @@ class NRConfig(Settings):
     queue_policy: Literal["fifo", "keep_newest"] = setting("fifo", choice("fifo", "keep_newest"))
     timeout_ms: float = setting(2000.0, number(1, 600_000))
     downlink: bool = setting(False, choice(False, True))
-    radio: RadioConfig = setting(RadioConfig(), instance(RadioConfig), LEVELS[1:])
-    delay: DelayConfig = setting(DelayConfig(), instance(DelayConfig), ("L0", "L0DR"))
-    carrier: CarrierConfig = setting(CarrierConfig(), instance(CarrierConfig), ("L2",))
-    phy: PhyConfig = setting(PhyConfig(), instance(PhyConfig), ("L2",))
-    mac: MacConfig = setting(MacConfig(), instance(MacConfig), ("L2",))
-    stack: StackConfig = setting(StackConfig(), instance(StackConfig), ("L2",))
-    compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), ("L2",))
-    site: SiteConfig | None = setting(None, instance(SiteConfig), ("L2",))
+    radio: RadioConfig = setting(RadioConfig(), instance(RadioConfig), optional=True)
+    delay: DelayConfig = setting(DelayConfig(), instance(DelayConfig), optional=True)
+    carrier: CarrierConfig = setting(CarrierConfig(), instance(CarrierConfig), optional=True)
+    phy: PhyConfig = setting(PhyConfig(), instance(PhyConfig), optional=True)
+    mac: MacConfig = setting(MacConfig(), instance(MacConfig), optional=True)
+    stack: StackConfig = setting(StackConfig(), instance(StackConfig), optional=True)
+    compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), optional=True)
+    site: SiteConfig | None = setting(None, instance(SiteConfig), optional=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,24 +100,18 @@ class NRConfig(Settings):
 
     def for_level(self, level: str) -> Self:
         """A copy without the settings that `level` would ignore, and therefore refuses."""
-        return self._split(check_choice("level", level, LEVELS), self.downlink)[0]
+        return self._split(SETTINGS_READ[check_choice("level", level, SETTINGS_READ)], self.downlink)[0]
 
 
 def check_level(level: str, config: NRConfig) -> None:
     """Raise unless `level` reads every setting that `config` changes."""
     instance(NRConfig)("config", config)
-    ignored = config._split(check_choice("level", level, LEVELS), config.downlink)[1]
+    ignored = config._split(SETTINGS_READ[check_choice("level", level, SETTINGS_READ)], config.downlink)[1]
     if ignored:
         raise ValueError(
             f"level {level!r} would ignore {', '.join(ignored)}. "
             f"Leave the default, or pass config.for_level({level!r})"
         )
-
-
-def first_ranges(level: str, config: NRConfig) -> dict[str, tuple[float, ...]]:
-    """The ends of each per-environment parameter's range."""
-    cells = {"gnb_positions_m": position_ends(config.site.gnb_positions_m)} if config.site else {}
-    return level_spans(level, config.radio, config.delay) | cells
 
 
 def step_us(config: NRConfig) -> Fraction:

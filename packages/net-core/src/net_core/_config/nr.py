@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from net_core._checks import check_choice, check_items, check_whole
+from net_core._config.checks import check_choice, check_items, check_whole
 from net_core._config.setting import Settings, choice, instance, number, setting, whole
-from net_core._nr.buffer_report import LEVELS as REPORT_LEVELS
-from net_core._nr.carrier import MAX_PRB, N_PRB, rbg_size_prb
-from net_core._nr.curves import ErrorCurves
-from net_core._nr.mcs import MCS_TABLES
+from net_core._standards.buffer_report import LEVELS as REPORT_LEVELS
+from net_core._standards.carrier import MAX_PRB, N_PRB, rbg_size_prb
+from net_core._standards.curves import ErrorCurves
+from net_core._standards.mcs import MCS_TABLES
 
 SLOT_SYMBOLS = 14
 MAX_GROUPS = 20

@@ -1,13 +1,12 @@
 """The settings that are per-environment data: each is a number, or a range that is redrawn at every reset."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from net_core._checks import check_items, check_span
+from net_core._config.checks import check_items, check_span
 from net_core._config.setting import Settings, Span, setting, span
 
 MAX_COORDINATE_M = 1e6
-GNB_AXES = ("gnb_x_m", "gnb_y_m", "gnb_z_m")
 Position: TypeAlias = tuple[Span, Span, Span]
 
 
@@ -54,27 +53,5 @@ class DelayConfig(Settings):
     loss: Span | None = setting(None, span(0, 1))
 
 
-_LEVEL_DELAYS = {
-    "L0": DelayConfig(median_ms=5, log_sigma=0.5, loss=0),
-    "L0DR": DelayConfig(median_ms=(5, 1000), log_sigma=(0.2, 1.2), loss=(0, 0.2)),
-}
-
-
 def ends(value: Span) -> tuple[float, float]:
     return value if isinstance(value, tuple) else (value, value)
-
-
-def position_ends(positions_m: tuple[Position, ...]) -> tuple[float, ...]:
-    """The low and high end of each axis of each position, flat."""
-    return tuple(end for position in positions_m for axis in position for end in ends(axis))
-
-
-def spans(group: RadioConfig | DelayConfig) -> dict[str, tuple[float, float]]:
-    """The (low, high) of each parameter that the group sets, with the gNB's position as three."""
-    values = asdict(group)
-    values |= zip(GNB_AXES, values.pop("gnb_position_m", ()), strict=False)
-    return {name: ends(x) for name, x in values.items() if x is not None}
-
-
-def level_spans(level: str, radio: RadioConfig, delay: DelayConfig) -> dict[str, tuple[float, float]]:
-    return spans(radio) | spans(_LEVEL_DELAYS.get(level, DelayConfig())) | spans(delay)

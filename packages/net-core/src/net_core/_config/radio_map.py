@@ -1,6 +1,7 @@
 """A measured or ray-traced map of path gains, and the mistakes that such maps come with."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import MISSING, dataclass
 from functools import cached_property
 from numbers import Real
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from net_core._checks import check_items, check_number
+from net_core._config.checks import check_items, check_number
 from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._config.setting import Settings, point, setting
 
@@ -98,5 +99,5 @@ class RadioMap(Settings):
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def _split(self, level: str, downlink: bool) -> tuple[Self, list[str]]:
+    def _split(self, reads: Collection[str], downlink: bool) -> tuple[Self, list[str]]:
         return self, []

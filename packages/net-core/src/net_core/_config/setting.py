@@ -1,20 +1,19 @@
-"""Fields that carry their own check and know which levels read them."""
+"""Fields that carry their own check and know when they are read."""
 
 from collections.abc import Callable, Collection
 from dataclasses import field, fields, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-from net_core._checks import check_choice, check_items, check_number, check_span, check_whole
+from net_core._config.checks import check_choice, check_items, check_number, check_span, check_whole
 
-LEVELS = ("off", "ORACLE", "NOCOMM", "L0", "L0DR", "L1", "L2-legacy", "L2")
 Span: TypeAlias = float | tuple[float, float]
 Check: TypeAlias = Callable[[str, Any], Any]
 
 
-def setting(default: Any, check: Check, levels: Collection[str] = LEVELS, downlink: bool = False) -> Any:
-    """A field that only `levels` read, or only their `downlink`. A default of None stays valid."""
-    return field(default=default, metadata={"check": check, "levels": levels, "downlink": downlink})
+def setting(default: Any, check: Check, optional: bool = False, downlink: bool = False) -> Any:
+    """A field. Only the levels that name it read an `optional` one. A default of None stays valid."""
+    return field(default=default, metadata={"check": check, "optional": optional, "downlink": downlink})
 
 
 def number(low: float, high: float) -> Check:
@@ -77,17 +76,18 @@ class Settings:
                     f"Leave it at {getattr(type(self), name)!r}"
                 )
 
-    def _split(self, level: str, downlink: bool) -> tuple[Self, list[str]]:
-        """A copy without the settings that `level` ignores, and their names."""
+    def _split(self, reads: Collection[str], downlink: bool) -> tuple[Self, list[str]]:
+        """A copy without what is ignored by a level that `reads` those optional settings, and the names."""
         changes, ignored = {}, []
         for spec in fields(self):  # type: ignore[arg-type]
             value = getattr(self, spec.name)
             if value == spec.default:
                 continue
-            if level not in spec.metadata["levels"] or spec.metadata["downlink"] > downlink:
+            read = not spec.metadata["optional"] or spec.name in reads
+            if not read or spec.metadata["downlink"] > downlink:
                 changes[spec.name] = spec.default
-                ignored.append(spec.name + " without downlink=True" * (level in spec.metadata["levels"]))
+                ignored.append(spec.name + " without downlink=True" * read)
             elif isinstance(value, Settings):
-                changes[spec.name], inner = value._split(level, downlink)
+                changes[spec.name], inner = value._split(reads, downlink)
                 ignored += [f"{spec.name}.{name}" for name in inner]
         return replace(self, **changes), ignored  # type: ignore[type-var]

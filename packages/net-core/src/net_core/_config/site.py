@@ -3,8 +3,8 @@
 from dataclasses import MISSING, dataclass
 from typing import Any, Literal
 
-from net_core._checks import check_items
 from net_core._config.channel import ChannelConfig
+from net_core._config.checks import check_items
 from net_core._config.parameters import Position, check_position
 from net_core._config.radio_map import MAX_CELLS
 from net_core._config.setting import Settings, choice, instance, number, setting, several, whole

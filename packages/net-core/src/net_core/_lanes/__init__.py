@@ -9,6 +9,7 @@ float32 operation, so all of them give the same bits.
 from net_core._lanes.machine import Array, Machine, Var
 from net_core._lanes.value import (
     Num,
+    Number,
     Scope,
     Value,
     clip,
@@ -26,6 +27,7 @@ __all__ = [
     "Array",
     "Machine",
     "Num",
+    "Number",
     "Scope",
     "Value",
     "Var",

@@ -13,6 +13,7 @@ import numpy as np
 from net_core._lanes.memory import Buffer, Layout
 from net_core._lanes.value import (
     Num,
+    Number,
     Scope,
     Value,
     clip,
@@ -31,6 +32,8 @@ _DTYPES = {"float32": float, "bool": bool, "int32": int, "int16": int}
 
 class Var(Value):
     """A value that can be set. Arithmetic on it reads what it holds at that moment."""
+
+    machine: Machine
 
     def __init__(self, machine: Machine, first: Value, scope: Scope) -> None:
         self.machine, self.dtype, self.scope = machine, first.dtype, scope
@@ -64,12 +67,16 @@ class Array:
 
     machine: Machine
     buffer: Buffer
-    offset: int
-    length: int
+    offset: Value | int
+    last: Value | int
     dtype: type
 
+    @property
+    def length(self) -> int:
+        return int(self.last.value if isinstance(self.last, Number) else self.last) + 1  # type: ignore[arg-type]
+
     def _slot(self, index: Value | int) -> Value | int:
-        return (index if isinstance(index, int) else clip(index, 0, self.length - 1)) + self.offset
+        return (index if isinstance(index, int) else clip(index, 0, self.last)) + self.offset
 
     def __getitem__(self, index: Value | int) -> Value:
         machine, slot = self.machine, self._slot(index)
@@ -102,17 +109,19 @@ class Machine(ABC):
         robot: Each lane's index in its environment.
         fresh: Whether the environment starts an episode in this step. The model sets it first of all.
         mask: The active lanes.
+        declares: Whether this run of the model fills the layout. Later runs find their fields in it.
     """
 
+    declares = False
     robot: Value
     fresh: Value
 
     def __init__(self, layout: Layout, ports: Mapping[str, Buffer]) -> None:
         self.layout, self.ports = layout, ports
         self.mask: Value | bool = True
-        self._prefix = ""
+        self.prefix = ""
         self._literals: dict[tuple, Value] = {}
-        self._open_fields: list[tuple[Array, Var]] = []
+        self._held: list[tuple[Array, Var]] = []
 
     def lift(self, x: Num, dtype: type) -> Value:
         """A Python number or a value as a value of this type."""
@@ -124,6 +133,12 @@ class Machine(ABC):
         if x.dtype is not dtype:
             raise TypeError(f"expected {dtype.__name__} lanes, got {x.dtype.__name__}")
         return x.now
+
+    def number(self, value: float) -> Number:
+        """An int or a float that is data: unlike a literal, another value needs no new kernel."""
+        dtype = float if isinstance(value, float) else int
+        value = constant(dtype(value), dtype)
+        return Number(self, value, self.argument(value, dtype))
 
     def apply(self, name: str, dtype: type, *operands: Value) -> Value:
         scope = max([operand.scope for operand in operands])
@@ -174,7 +189,7 @@ class Machine(ABC):
             with self._masked(mask):
                 yield
 
-    def loop(self, count: int) -> Iterator[Value]:
+    def loop(self, count: Number | int) -> Iterator[Value]:
         """Run the body for 0..count-1."""
         return self.repeat(count, None)
 
@@ -182,7 +197,7 @@ class Machine(ABC):
         """Run the body for each index of a lane in an environment."""
         return self.repeat(None, None)
 
-    def loop_while(self, condition: Callable[[Value], Value], limit: int) -> Iterator[Value]:
+    def loop_while(self, condition: Callable[[Value], Value], limit: Number | int) -> Iterator[Value]:
         """Run the body for 0, 1, ... in each lane until `condition(index)` fails, `limit` times at most."""
         active = self.var(self.mask & condition(self.lift(0, int)))
         for index in self.repeat(limit, active):
@@ -193,42 +208,66 @@ class Machine(ABC):
     # Memory.
 
     @contextmanager
-    def group(self, prefix: str) -> Iterator[None]:
-        """Prefix the names declared inside, and store their fields on the way out, freeing the registers."""
-        outer = self._prefix, self._open_fields
-        self._prefix, self._open_fields = self._prefix + prefix, []
+    def namespace(self, prefix: str) -> Iterator[None]:
+        """Begin the names that are declared inside with `prefix`, in place of the present one."""
+        outer, self.prefix = self.prefix, prefix
         yield
-        for home, var in self._open_fields:
+        self.prefix = outer
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Store the variables of `hold` and `field` on the way out, which frees their registers."""
+        outer, self._held = self._held, []
+        yield
+        for home, var in self._held:
             home.set(0, var)
-        self._prefix, self._open_fields = outer
+        self._held = outer
 
-    def array(self, name: str, length: int | None, dtype: type = int, buffer: str = "robot") -> Array:
-        """State that stays in memory, in the buffer "robot", "half" (16 bits) or "env". Resets leave it.
+    def array(
+        self, name: str, length: int | None, dtype: type = int, buffer: str = "robot", first: float = 0
+    ) -> Array:
+        """Declare state in the buffer "robot", "half" (16 bits) or "env". Resets leave it alone.
 
-        A name that begins with "/" takes no prefix from the open groups.
+        Files store state by these names, so a name and its meaning are part of the file format.
         """
-        stored = self.layout.buffers[buffer].dtype
-        reads_as = "float32" if dtype is float and stored == "int32" else stored
-        place = self.layout.place((self._prefix + name).rpartition("/")[2], buffer, length, reads_as)
-        return Array(self, self.layout.buffers[buffer], place.offset, length or 1, dtype)
+        name, home = self.prefix + name, self.layout.buffers[buffer]
+        if self.declares:
+            reads_as = "float32" if dtype is float and home.dtype == "int32" else home.dtype
+            self.layout.add_field(name, buffer, length, reads_as, first)
+        return Array(self, home, self.layout.fields[name].offset, (length or 1) - 1, dtype)
 
-    def field(self, name: str, first: Num = 0, buffer: str = "robot", lasting: bool = False) -> Var:
-        """State as a variable. A reset sets it to `first`, unless it is `lasting`."""
-        home = self.array(name, None, dtype_of(first), buffer)
-        value = home[0] if lasting else where(self.fresh, first, home[0])
-        var = self.var(value, Scope.ENV if buffer == "env" else Scope.ROBOT)
-        self._open_fields.append((home, var))
+    def hold(self, home: Array, first: Num | None) -> Var:
+        """A scalar of the state as a variable. A reset sets it to `first`, unless that is None."""
+        value = home[0] if first is None else where(self.fresh, first, home[0])
+        var = self.var(value, Scope.ENV if home.buffer.axes == "env" else Scope.ROBOT)
+        self._held.append((home, var))
         return var
 
-    def table(self, name: str, values: Sequence[Any] | np.ndarray, dtype: type) -> Array:
-        """Constants for all lanes, flattened. Other values of the same size need no new kernel."""
-        return Array(
-            self, self.layout.table, *self.layout.place_table(self._prefix + name, values, dtype), dtype
-        )
+    def field(self, name: str, first: Num = 0, buffer: str = "robot", lasting: bool = False) -> Var:
+        """Declare a scalar and hold it. A reset sets it to `first`, unless it is `lasting`."""
+        home = self.array(name, None, dtype_of(first), buffer, 0 if isinstance(first, Value) else first)
+        return self.hold(home, None if lasting else first)
+
+    def publish(self, role: str, label: str, name: str) -> None:
+        """Declare that users know the field `name` as the `role` called `label`."""
+        if self.declares:
+            self.layout.add_role(role, label, self.prefix + name)
+
+    def table(
+        self, name: str, values: Sequence[Any] | np.ndarray, dtype: type, shared: bool = False
+    ) -> Array:
+        """Declare data for all lanes, flattened. Other values, or more, need no new kernel.
+
+        A `shared` table may be declared again, with the same values.
+        """
+        if self.declares:
+            self.layout.add_table(self.prefix + name, values, dtype, shared)
+        offset, words = self.layout.table_parts[self.prefix + name]
+        return Array(self, self.layout.table, self.number(offset), self.number(words.size - 1), dtype)
 
     def output(self, name: str) -> Array:
         buffer = self.ports[name]
-        return Array(self, buffer, 0, buffer.width, _DTYPES[buffer.dtype])
+        return Array(self, buffer, 0, buffer.width - 1, _DTYPES[buffer.dtype])
 
     def given(self, name: str) -> Value:
         """Whether the caller passed this input."""
@@ -244,7 +283,10 @@ class Machine(ABC):
 
         value = read(column)
         if dtype is int:
-            value = where((width == 2) & (read(1) != value >> 31), -(2**31), value)
+            low = read(2 * column) if column else value
+            value = where(
+                width > buffer.width, where(read(2 * column + 1) == low >> 31, low, -(2**31)), value
+            )
         return where(width > column, value, dtype(blank))
 
     def _width(self, name: str) -> Value:
@@ -254,6 +296,9 @@ class Machine(ABC):
 
     @abstractmethod
     def literal(self, number: float, dtype: type) -> Any: ...
+
+    @abstractmethod
+    def argument(self, number: float, dtype: type) -> Any: ...
 
     @abstractmethod
     def compute(self, name: str, dtype: type, scope: Scope, operands: list[Any]) -> Any: ...
@@ -272,7 +317,7 @@ class Machine(ABC):
         """Yield once; or not at all, if no lane of `mask` is set."""
 
     @abstractmethod
-    def repeat(self, limit: int | None, active: Var | None) -> Iterator[Value]:
+    def repeat(self, limit: Number | int | None, active: Var | None) -> Iterator[Value]:
         """Yield 0..limit-1, or each lane's index for None; or stop early, once no lane of `active` is set."""
 
     @abstractmethod

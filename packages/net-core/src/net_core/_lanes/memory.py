@@ -1,4 +1,4 @@
-"""Where a step's arrays lie: the state's fields, the constant table, the inputs and the outputs."""
+"""Where a step's data lie: the state's fields, the numbers and tables, the inputs and the outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ class Buffer:
     """One array of a kernel, addressed by a slot in 0..width-1.
 
     The axes are "table": [width], "env": [E, width], "planes": [E, width, R] or "rows": [E, R, width].
-    An input's width is known only at launch: 0 if it is omitted, 2 or 3 for poses, 2 for int64.
+    At launch an input may be narrower than its `width`, omitted, or twice as wide, as pairs of an int64.
     """
 
     name: str
@@ -22,12 +22,19 @@ class Buffer:
 
 
 class StateField(NamedTuple):
-    """A run of slots in a state buffer. `dtype` says how to read them; a scalar has no `length`."""
+    """A run of slots in a state buffer.
+
+    Attributes:
+        length: None for a scalar.
+        dtype: How to read the slots.
+        first: What a reset gives it, where that is one number. Else 0.
+    """
 
     buffer: str
     offset: int
     length: int | None
     dtype: str
+    first: float = 0
 
 
 def _state_buffers() -> dict[str, Buffer]:
@@ -39,35 +46,51 @@ def _state_buffers() -> dict[str, Buffer]:
     return {buffer.name: buffer for buffer in buffers}
 
 
+def _words(values: Sequence[float] | np.ndarray, dtype: type) -> np.ndarray:
+    return np.asarray(values, np.float32 if dtype is float else np.int32).ravel().view(np.int32)
+
+
 @dataclass
 class Layout:
-    """The state's fields and the constant table, in the order in which the model first names them.
+    """What the model declares, in the order in which it does.
 
-    The first `hidden_lanes` of each environment have state, but no rows in the inputs and outputs.
+    Attributes:
+        hidden_lanes: The first lanes of each environment, which have state but no inputs or outputs.
+        roles: For each role, such as "counter", the fields that play it, by the names that users know.
+        numbers: The scalars that a kernel takes as arguments, as int32 words.
     """
 
     hidden_lanes: int = 0
     buffers: dict[str, Buffer] = field(default_factory=_state_buffers)
     fields: dict[str, StateField] = field(default_factory=dict)
+    roles: dict[str, dict[str, str]] = field(default_factory=dict)
+    numbers: list[int] = field(default_factory=list)
     table: Buffer = field(default_factory=lambda: Buffer("table", "int32", "table"))
     table_parts: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
-    def place(self, name: str, buffer: str, length: int | None, dtype: str) -> StateField:
-        """The field's slots, reserved on first use."""
-        if name not in self.fields:
-            self.fields[name] = StateField(buffer, self.buffers[buffer].width, length, dtype)
-            self.buffers[buffer].width += length or 1
-        return self.fields[name]
+    def add_field(self, name: str, buffer: str, length: int | None, dtype: str, first: float) -> None:
+        if name in self.fields:
+            raise ValueError(f"the model declares a second field named {name!r}")
+        self.fields[name] = StateField(buffer, self.buffers[buffer].width, length, dtype, first)
+        self.buffers[buffer].width += length or 1
 
-    def place_table(self, name: str, values: Sequence[float] | np.ndarray, dtype: type) -> tuple[int, int]:
-        """The offset and length of a constant table, stored on first use."""
+    def add_role(self, role: str, label: str, name: str) -> None:
+        if self.roles.setdefault(role, {}).setdefault(label, name) != name:
+            raise ValueError(f"the model declares a second {role} named {label!r}")
+
+    def add_number(self, number: float, dtype: type) -> int:
+        """Returns its index."""
+        self.numbers.append(_words([number], dtype).item())
+        return len(self.numbers) - 1
+
+    def add_table(self, name: str, values: Sequence[float] | np.ndarray, dtype: type, shared: bool) -> None:
+        words = _words(values, dtype)
         if name not in self.table_parts:
-            words = np.asarray(values, np.float32 if dtype is float else np.int32).ravel().view(np.int32)
             self.table_parts[name] = self.table.width, words
             self.table.width += words.size
-        offset, words = self.table_parts[name]
-        return offset, words.size
+        elif not (shared and np.array_equal(words, self.table_parts[name][1])):
+            raise ValueError(f"the model declares a second table named {name!r}")
 
     def table_words(self) -> np.ndarray:
-        """All constant tables as one int32 array, which is never empty."""
+        """All tables as one int32 array, which is never empty."""
         return np.concatenate([*(words for _, words in self.table_parts.values()), np.zeros(1, np.int32)])

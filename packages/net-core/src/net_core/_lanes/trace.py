@@ -9,7 +9,7 @@ from typing import Any
 
 from net_core._lanes.machine import Machine, Var
 from net_core._lanes.memory import Buffer, Layout
-from net_core._lanes.value import Scope, Value
+from net_core._lanes.value import Number, Scope, Value
 
 
 @dataclass(eq=False)
@@ -19,6 +19,7 @@ class Node:
     Beside the elementwise operations, `op` is one of these, with its `args` and its `detail`:
 
         literal    ()                    the number
+        number     ()                    its index among the layout's numbers
         robot      ()
         valid      ()                    false in the lanes that only pad a vector
         reduce     (x,)                  "max" or "add", within each environment
@@ -30,7 +31,7 @@ class Node:
         width      ()                    the input's buffer
         input      (slot, width)         the input's buffer
         branch     (condition,)          runs `body` or not
-        repeat     ()                    (limit or None, a variable that must hold); runs `body`; its index
+        repeat     (limit,) or ()        a variable that must hold, or None; runs `body`; its index
     """
 
     id: int
@@ -45,7 +46,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Program:
-    """A traced step. A kernel takes the state's buffers, the table, the inputs and the outputs, in order."""
+    """A traced step. A kernel takes its `buffers`, each input's width and the layout's numbers, in order."""
 
     model: Callable[[Machine], None]
     layout: Layout
@@ -62,9 +63,9 @@ class Program:
             *self.outputs.values(),
         ]
 
-    def width_shift(self, name: str) -> int:
-        """Where an input's two bits lie in the word that gives a kernel all the inputs' widths."""
-        return 2 * list(self.inputs).index(name)
+    def position(self, buffer: Buffer) -> int:
+        """Its index in `buffers`. Kernels name a buffer by that, since its own name may be any text."""
+        return next(index for index, other in enumerate(self.buffers) if other is buffer)
 
 
 def trace(
@@ -79,6 +80,8 @@ def trace(
 
 
 class _Tracer(Machine):
+    declares = True
+
     def __init__(self, layout: Layout, ports: Mapping[str, Buffer]) -> None:
         super().__init__(layout, ports)
         self.block: list[Node] = []
@@ -109,6 +112,9 @@ class _Tracer(Machine):
     def literal(self, number: float, dtype: type) -> Node:
         return self._node("literal", dtype, Scope.ALL, detail=number)
 
+    def argument(self, number: float, dtype: type) -> Node:
+        return self._node("number", dtype, Scope.ALL, detail=self.layout.add_number(number, dtype))
+
     def compute(self, name: str, dtype: type, scope: Scope, operands: list[Node]) -> Node:
         return self._emit(name, dtype, scope, *operands)
 
@@ -126,11 +132,12 @@ class _Tracer(Machine):
     def branch(self, mask: Value) -> Iterator[None]:
         return self._inside(self._emit("branch", bool, Scope.ALL, self._some(mask)))
 
-    def repeat(self, limit: int | None, active: Var | None) -> Iterator[Value]:
+    def repeat(self, limit: Number | int | None, active: Var | None) -> Iterator[Value]:
         going = None
         if active is not None:
             going = self.var(Value(self, bool, Scope.ALL, self._some(active)), Scope.ALL)
-        node = self._emit("repeat", int, Scope.ALL, detail=(limit, None if going is None else going.cell))
+        limits = () if limit is None else (self.lift(limit, int).raw,)
+        node = self._emit("repeat", int, Scope.ALL, *limits, detail=None if going is None else going.cell)
         for _ in self._inside(node):
             yield Value(self, int, Scope.ALL, node)
             if going is not None and active is not None:

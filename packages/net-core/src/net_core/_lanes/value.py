@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from net_core._lanes.machine import Machine
 
 Num: TypeAlias = "Value | int | float | bool"
 
@@ -20,6 +17,16 @@ class Scope(IntEnum):
     ALL = 0
     ENV = 1
     ROBOT = 2
+
+
+class Evaluator(Protocol):
+    """What values need of the machine that holds them."""
+
+    def lift(self, x: Num, dtype: type) -> Value: ...
+
+    def apply(self, name: str, dtype: type, *operands: Value) -> Value: ...
+
+    def compute(self, name: str, dtype: type, scope: Scope, operands: list[Any]) -> Any: ...
 
 
 def _binary(name: str, result: type | None = None, swap: bool = False) -> Callable[[Value, Num], Value]:
@@ -43,7 +50,7 @@ class Value:
     are not negative, and `>>` keeps the sign.
     """
 
-    def __init__(self, machine: Machine, dtype: type, scope: Scope, raw: Any) -> None:
+    def __init__(self, machine: Evaluator, dtype: type, scope: Scope, raw: Any) -> None:
         self.machine, self.dtype, self.scope, self.raw = machine, dtype, scope, raw
 
     @property
@@ -79,6 +86,14 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("a lane value has no single truth value: use `where` or `Machine.when`")
+
+
+class Number(Value):
+    """A kernel's scalar argument, from `Machine.number`. The host knows its `value`."""
+
+    def __init__(self, machine: Evaluator, value: float, raw: Any) -> None:
+        super().__init__(machine, type(value), Scope.ALL, raw)
+        self.value = value
 
 
 def constant(number: float, dtype: type) -> Any:

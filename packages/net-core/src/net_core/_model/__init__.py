@@ -1,1 +1,1 @@
-"""The network model, one stage a module, written once for all backends. Start at `step.py`."""
+"""The network model, one stage a module, written once for all backends. Start at `spec.py`."""

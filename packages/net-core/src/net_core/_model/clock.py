@@ -7,9 +7,14 @@ from typing import NamedTuple
 
 from net_core._config.config import NRConfig, step_us
 from net_core._lanes import Machine, Value, to_int, where
-from net_core._model.draws import Key
+from net_core._lanes.draws import Key
 
 STEP_MASK = 2**31 - 1  # step numbers wrap here
+IDENTITY = "seed_low", "seed_high", "env_id", "episode", "reset_pending"  # the first fields at every level
+
+
+def microseconds(ms: float) -> int:
+    return round(ms * 1000)
 
 
 class Slot(NamedTuple):
@@ -30,10 +35,7 @@ class Cycle:
 
 def start_episode(k: Machine) -> Key:
     """Apply a pending or requested reset, and return the episode's key."""
-    seed_low, seed_high, env_id, episode, pending = (
-        k.field(name, buffer="env", lasting=True)
-        for name in ("seed_low", "seed_high", "env_id", "episode", "reset_pending")
-    )
+    seed_low, seed_high, env_id, episode, pending = (k.field(x, buffer="env", lasting=True) for x in IDENTITY)
     k.fresh = k.input("reset", False) | (pending != 0)
     episode.add(1, k.fresh)
     pending.set(0)
@@ -58,11 +60,12 @@ class Clock:
         step.set((step + 1) & STEP_MASK)
 
         whole_us, part = divmod(self._period_us.numerator, self._period_us.denominator)
-        self.length_us = k.lift(whole_us, int)
+        self.length_us: Value = k.number(whole_us).now
         if part:
             remainder = k.field("step_remainder", buffer="env")
-            carry = remainder + part >= self._period_us.denominator
-            remainder.add(where(carry, part - self._period_us.denominator, part))
+            short = k.number(self._period_us.denominator - part)
+            carry = remainder >= short
+            remainder.add(where(carry, -short, k.number(part)))
             self.length_us += to_int(carry)
 
     def slots(self, cycle: Cycle) -> Iterator[Slot]:
@@ -80,7 +83,7 @@ class Clock:
         reach_us = math.ceil(self._period_us) + (0 if aligned else cycle.period_us - 1)
         count = sum(len(range(start_us, reach_us, cycle.period_us)) for start_us in cycle.starts_us)
         starts_us = k.table("slot_starts_us", cycle.starts_us, int)
-        for index in k.loop(count):
+        for index in k.loop(k.number(count)):
             place = index % per_cycle if per_cycle > 1 else 0
             start_us = index // per_cycle * cycle.period_us + starts_us[place] - phase_us
             for _ in k.when(aligned or (start_us >= 0) & (start_us < self.length_us)):

@@ -1,27 +1,79 @@
 """Each environment's parameters: the state holds their ranges, and the episode's key picks the values."""
 
-from net_core._lanes import Machine, Value
-from net_core._model.draws import Key
-from net_core._model.functions import exp2, log2
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from net_core._config.parameters import ends
+from net_core._config.setting import Check, Settings
+from net_core._lanes import Array, Machine, Value
+from net_core._lanes.draws import Key
+from net_core._lanes.maths import exp2, log2
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A setting that each environment draws from a range, and that `randomize` can change.
+
+    Attributes:
+        name: The keyword of `randomize`, which also keys the draw and names the field `range.<name>`.
+        value: As configured: a number or a (low, high) range, nested in tuples to `shape`.
+        check: Of a value that a user gives.
+        parts: Names for the elements, where each has a field and a key of its own.
+        logarithmic: Whether a range is log-uniform.
+    """
+
+    name: str
+    value: Any
+    check: Check
+    shape: tuple[int, ...] = ()
+    parts: tuple[str, ...] = ()
+    logarithmic: bool = False
+
+    @classmethod
+    def of(cls, section: Settings, name: str, default: Any = None, **options: Any) -> Self:
+        """The setting `name` of a config's section, or `default` where that is None."""
+        check = next(spec.metadata["check"] for spec in fields(section) if spec.name == name)  # type: ignore[arg-type]
+        value, label = getattr(section, name), f"{type(section).__name__}.{name}"
+        return cls(name, default if value is None else value, lambda _, x: check(label, x), **options)
+
+    def ranges(self, value: Any) -> dict[str, list[float]]:
+        """By field of the state, the low and the high end of each element of a checked value."""
+        elements = [value]
+        for _ in self.shape:
+            elements = [inner for outer in elements for inner in outer]
+        if self.parts:
+            return {f"range.{part}": list(ends(x)) for part, x in zip(self.parts, elements, strict=True)}
+        return {f"range.{self.name}": [end for element in elements for end in ends(element)]}
 
 
 class Parameters:
-    def __init__(self, k: Machine, episode_key: Key) -> None:
+    """This episode's values. A parameter that the model never reads takes no state."""
+
+    def __init__(self, k: Machine, episode_key: Key, declared: Iterable[Parameter]) -> None:
         self._k, self._key = k, episode_key
-        self._drawn: dict[str, Value] = {}
+        self._declared = {parameter.name: parameter for parameter in declared}
+        self._ranges: dict[str, dict[str, Array]] = {}
 
     def __getitem__(self, name: str) -> Value:
-        if name not in self._drawn:
-            ends = self._k.array(f"/range.{name}", 2, float, "env")
-            low, high, share = ends[0], ends[1], self._key.fold(name).uniform(0)
-            log_uniform = name == "median_ms"
-            self._drawn[name] = (
-                low * exp2(share * log2(high / low)) if log_uniform else low + share * (high - low)
-            )
-        return self._drawn[name]
+        return self.element(name, 0)
 
-    def one_of(self, name: str, count: int, index: Value | int) -> Value:
-        """An element of a parameter that has `count` of them."""
-        ends = self._k.array(f"/range.{name}", 2 * count, float, "env")
-        low, high = ends[index * 2], ends[index * 2 + 1]
-        return low + self._key.fold(name).uniform(index) * (high - low)
+    def element(self, name: str, index: Value | int) -> Value:
+        """Of a parameter that has several, flattened. One with `parts` takes a Python index."""
+        parameter = self._declared[name]
+        if name not in self._ranges:
+            self._ranges[name] = self._declare(parameter)
+        stream = name
+        if parameter.parts:
+            stream, index = parameter.parts[index], 0  # type: ignore[index]
+        stored = self._ranges[name][f"range.{stream}"]
+        low, high, share = stored[index * 2], stored[index * 2 + 1], self._key.fold(stream).uniform(index)
+        return low * exp2(share * log2(high / low)) if parameter.logarithmic else low + share * (high - low)
+
+    def _declare(self, parameter: Parameter) -> dict[str, Array]:
+        k, arrays = self._k, {}
+        with k.namespace(""):
+            for name, values in parameter.ranges(parameter.value).items():
+                arrays[name] = k.array(name, len(values), float, "env")
+                k.publish("range", name, name)
+        return arrays

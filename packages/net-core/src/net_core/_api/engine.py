@@ -1,0 +1,89 @@
+"""The stateless engine, with its files."""
+
+import os
+
+import torch
+
+from net_core._config.config import NRConfig
+from net_core._lanes.backends.launch import Tensors
+from net_core._runtime.engine import BareEngine
+from net_core._runtime.schema import State
+from net_core._storage import checkpoints
+from net_core._storage.recorder import Recorder
+from net_wire import read_checkpoint
+
+
+class Engine(BareEngine):
+    """One level and config for fleets of one size, on one device. Build it with `make_engine`.
+
+    A state is a dict of three integer tensors with the environment axis first. The caller owns it: a copy
+    is a checkpoint, and a slice is a shard.
+
+    Attributes:
+        backend: The backend's own name, also where "auto" chose it.
+        inputs, outputs: The protocol's fields that exist with this config.
+        revision: Of the level's model. Stored files hold it.
+        protocol: The protocol version that the engine speaks.
+    """
+
+    _recorder: Recorder | None = None
+
+    def launch(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        """Advance `state` in place and fill `outputs`, for any number of environments, on the current stream.
+
+        This is for bridges that own the memory. It checks nothing: all tensors must be contiguous, on the
+        engine's device, and shaped as `first_state`, `inputs` and `outputs` say.
+        """
+        if self._recorder is None:
+            super().launch(state, inputs, outputs)
+        else:
+            self._recorder._launch(super().launch, state, inputs, outputs)
+
+    def record(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        outputs: bool = True,
+        overwrite: bool = False,
+        num_envs: int | None = None,
+    ) -> Recorder:
+        """As `NetModule.record`, for each launch with `num_envs` environments. None takes the engine's."""
+        if self.recording:
+            raise RuntimeError("this network is already being recorded: close that recording first")
+        num_envs = self.num_envs if num_envs is None else self.check_batch(num_envs)
+        self._recorder = Recorder(self._schema, path, num_envs, outputs, overwrite)
+        return self._recorder
+
+    @property
+    def recording(self) -> bool:
+        """Whether launches are being recorded. That runs Python, so no CUDA graph may stand in for them."""
+        return self._recorder is not None and not self._recorder.closed
+
+    def save(self, path: str | os.PathLike[str], state: Tensors) -> None:
+        """Write a state with any leading axes to a checkpoint, atomically."""
+        checkpoints.save(self._schema, path, state)
+
+    def load(self, path: str | os.PathLike[str]) -> State:
+        """The state in a checkpoint of this level, fleet size and config, with its own leading axes."""
+        checkpoint = read_checkpoint(path)
+        with checkpoints.naming(path):
+            state = checkpoints.restore(self._schema, checkpoint)
+        return {
+            name: x.reshape((*checkpoint.batch, *x.shape[1:])).to(self.device) for name, x in state.items()
+        }
+
+
+def make_engine(
+    level: str,
+    num_envs: int,
+    num_robots: int,
+    device: torch.device | str | None = None,
+    config: NRConfig | None = None,
+    backend: str = "auto",
+    *,
+    messages: bool = False,
+) -> Engine:
+    """Build the stateless engine under `NetModule`, which describes the arguments."""
+    return Engine(
+        level, num_envs, num_robots, device, NRConfig() if config is None else config, backend, messages
+    )

@@ -1,0 +1,1 @@
+"""Payloads, and the mailboxes that carry them."""

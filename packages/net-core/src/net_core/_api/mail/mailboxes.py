@@ -1,0 +1,156 @@
+"""Mailboxes: a network that carries tensors."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from net_core._api.mail.courier import Courier
+from net_core._api.mail.payloads import Mail, Payload, map_leaves
+from net_core._api.module import EnvIds, NetModule, Tensor
+from net_core._config.config import MAX_MESSAGE_BYTES, NRConfig, check_level
+from net_core._runtime.tensors import check_tensor
+
+_SAVED = "mail."
+
+
+class Mailboxes:
+    """A network for E environments of R robots whose messages carry payloads. Only `step` advances time.
+
+    A payload is a tensor or nested dicts of tensors. Each route in use is declared by an example: one
+    robot's payload, which fixes shapes and dtypes, and which receivers see until something arrives.
+
+    Args:
+        level, num_envs, num_robots, device, config, backend, seed, env_offset, check: As in `NetModule`.
+            The downlink is switched on where a route needs it.
+        uplink: The example of what each robot sends to the server.
+        downlink: The example of what the server sends to each robot.
+        peer: The example of what robots send to each other: up to the server, and down in the next step.
+        hears: [R, K], the senders whose peer payloads each robot gets. None for all R.
+
+    Attributes:
+        net: The `NetModule`, for `counters`, `randomize` and `params`. Step and reset only the mailboxes.
+    """
+
+    def __init__(
+        self,
+        level: str,
+        num_envs: int,
+        num_robots: int,
+        device: torch.device | str | None = None,
+        config: NRConfig | None = None,
+        backend: str = "auto",
+        *,
+        uplink: Payload = None,
+        downlink: Payload = None,
+        peer: Payload = None,
+        hears: Any = None,
+        seed: int = 0,
+        env_offset: int = 0,
+        check: bool = True,
+    ) -> None:
+        if level == "off":
+            raise ValueError("level 'off' carries no messages: use 'ORACLE' for an ideal link")
+        config = NRConfig() if config is None else config
+        if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
+            config = replace(config, downlink=True)
+        check_level(level, config)
+        options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "check": check}
+        self.net = net = NetModule(
+            level, num_envs, num_robots, device, config, backend, messages=True, **options
+        )
+        self._checks_values = check and net.device.type == "cpu"
+        with torch.inference_mode(False):  # the state must stay writable in either mode
+            examples = map_leaves(_snapshot, {"uplink": uplink, "downlink": downlink, "peer": peer})
+            shape = net.num_envs, net.num_robots
+            self._courier = Courier(torch, config, shape, examples, hears, device=net.device)
+            self._state = self._courier.init()
+
+    @torch.no_grad()
+    def step(
+        self,
+        poses: Tensor,
+        *,
+        uplink: Payload = None,
+        downlink: Payload = None,
+        peer: Payload = None,
+        uplink_bytes: Tensor | int = None,
+        downlink_bytes: Tensor | int = None,
+        peer_bytes: Tensor | int = None,
+        snr_db: Tensor = None,
+        reset: Tensor = None,
+    ) -> dict[str, torch.Tensor]:
+        """Reset the flagged environments, post the payloads and simulate one control step.
+
+        Args:
+            poses, snr_db, reset: As in `NetModule.step`.
+            uplink, downlink, peer: Like the example with leading axes [E, R], or None to post nothing.
+                They are copied, without gradients.
+            uplink_bytes, downlink_bytes, peer_bytes: The size on air, a number or [E, R], where 0 keeps
+                that sender silent. None takes the payload's own bytes.
+
+        Returns:
+            The outputs of `NetModule.step`.
+        """
+        state, net = self._state, self.net
+        if reset is not None:
+            check_tensor("reset", reset, net.device, [(net.num_envs,)], torch.bool)
+            state = self._courier.reset(state, reset)
+        sizes = {"uplink": uplink_bytes, "downlink": downlink_bytes, "peer": peer_bytes}
+        posts, inputs = self._courier.post(
+            state, {"uplink": uplink, "downlink": downlink, "peer": peer}, sizes
+        )
+        for route, size in sizes.items() if self._checks_values else ():
+            if (
+                isinstance(size, torch.Tensor)
+                and (bad := size[(size < 0) | (size > MAX_MESSAGE_BYTES)]).numel()
+            ):
+                raise ValueError(
+                    f"{route}_bytes has {bad[0]}, expected sizes from 0 to {MAX_MESSAGE_BYTES:,}"
+                )
+        outputs = net.step(poses, reset=reset, snr_db=snr_db, **inputs)
+        self._keep(self._courier.deliver(state, posts, outputs))
+        return outputs
+
+    def read(self, route: str) -> Mail:
+        """The mail on "uplink" or "downlink", [E, R], or on "peer", [E, R receivers, K senders]."""
+        return self._courier.read(self._state, route)
+
+    def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> None:
+        """Empty these environments' mailboxes at once, and reset their network as `NetModule.reset` does."""
+        mask = self.net.env_mask(env_ids)
+        self.net.reset(mask, seed=seed)
+        self._keep(self._courier.reset(self._state, mask))
+
+    def reset_mask(self, mask: torch.Tensor) -> None:
+        """`reset` for the environments where `mask` [E] is true."""
+        self.net.reset_mask(mask)
+        self._keep(self._courier.reset(self._state, mask))
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """A copy of the network's state, and of every payload that is held or in flight."""
+        return self.net.state_dict() | {_SAVED + name: tensor.clone() for name, tensor in self._state.items()}
+
+    def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
+        """Continue from a `state_dict` of mailboxes that were built alike, on any device."""
+        ours = {name.removeprefix(_SAVED): x for name, x in saved.items() if name.startswith(_SAVED)}
+        if odd := ours.keys() ^ self._state.keys():
+            raise ValueError(
+                f"the saved state is of other mailboxes: only one side has {', '.join(sorted(odd))}"
+            )
+        moved = {name: torch.as_tensor(tensor).to(self.net.device) for name, tensor in ours.items()}
+        for name, home in self._state.items():
+            check_tensor(f"the saved {name}", moved[name], home.device, [tuple(home.shape)], home.dtype)
+        self.net.load_state_dict({name: x for name, x in saved.items() if not name.startswith(_SAVED)})
+        self._keep(moved)
+
+    def _keep(self, state: Mapping[str, torch.Tensor]) -> None:
+        """Copy in place, so that a CUDA graph can capture a step."""
+        for name, home in self._state.items():
+            if state[name] is not home:
+                home.copy_(state[name])
+
+
+def _snapshot(leaf: Any) -> Any:
+    return torch.as_tensor(leaf).detach().clone() if hasattr(leaf, "dtype") else leaf

@@ -1,1 +1,0 @@
-"""Configs, checkpoints and recordings: between an engine and the formats of `net_wire`."""

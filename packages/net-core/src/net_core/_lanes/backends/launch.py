@@ -1,0 +1,37 @@
+"""What all backends share: how a step's tensors become a kernel's arguments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import torch
+
+from net_core._lanes.trace import Program
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+def input_width(tensor: torch.Tensor) -> int:
+    """An input's words per robot: its columns, twice for int64, which kernels read as pairs of int32."""
+    return (tensor.shape[2] if tensor.dim() == 3 else 1) << (tensor.dtype is torch.int64)
+
+
+class Kernel(ABC):
+    """One step for any number of environments, over contiguous tensors that have passed the checks."""
+
+    def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
+        self.program, self.num_robots, self.device = program, num_robots, device
+        self.table = torch.from_numpy(program.layout.table_words()).to(device)
+
+    def arguments(
+        self, state: Tensors, inputs: Tensors, outputs: Tensors
+    ) -> tuple[list[torch.Tensor], list[int]]:
+        """The tensors in order, and the inputs' widths. The table stands in for an omitted input."""
+        program, table = self.program, self.table
+        tensors = [state[name] for name in program.layout.buffers]
+        tensors += [table, *[inputs.get(name, table) for name in program.inputs]]
+        tensors += [outputs[name] for name in program.outputs]
+        return tensors, [input_width(inputs[name]) if name in inputs else 0 for name in program.inputs]
+
+    @abstractmethod
+    def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        """Advance `state` in place and fill `outputs`."""

@@ -1,0 +1,100 @@
+"""The triton backend: the whole step as one GPU kernel."""
+
+import hashlib
+import linecache
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton._C.libtriton import passes
+from triton.compiler import ASTSource
+
+from net_core._lanes.backends.launch import Kernel, Tensors
+from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
+from net_core._lanes.trace import Program
+
+_FEW_FIELDS = 50  # in one direction's state: the levels below L2 have fewer
+_compiling = threading.Lock()
+
+
+def interpreting() -> bool:
+    """Whether TRITON_INTERPRET is set, so that kernels run on the CPU."""
+    return triton.knobs.runtime.interpret
+
+
+def choose_tiling(program: Program, num_robots: int) -> Tiling:
+    """Pack small fleets into one warp, and give large ones a thread per robot.
+
+    More resident warps hide the reductions' latency, which is worth a few spilled registers.
+    """
+    lanes = triton.next_power_of_2(num_robots)
+    warps = min(max(lanes // 32, 1), 16)
+    light = sum(name.startswith("uplink.") for name in program.layout.fields) < _FEW_FIELDS
+    return Tiling(max(32 // lanes, 1), lanes, warps, 64 if light and 1 < warps < 16 else 128)
+
+
+@cache
+def _define(source: str) -> Any:
+    # Triton reads a kernel's text through `inspect`, which looks in `linecache`.
+    path = f"<net_core step {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    exec(compile(source, path, "exec"), namespace)
+    return triton.jit(namespace["step"])
+
+
+@contextmanager
+def _without_coalescing() -> Iterator[None]:
+    """Leave out Triton's coalescing pass in this thread.
+
+    The kernel's accesses are laid out already, and the pass takes minutes on a program of this length.
+    """
+    with _compiling:
+        add_pass, ours = passes.ttgpuir.add_coalesce, threading.get_ident()
+        passes.ttgpuir.add_coalesce = lambda manager: threading.get_ident() == ours or add_pass(manager)
+        try:
+            yield
+        finally:
+            passes.ttgpuir.add_coalesce = add_pass
+
+
+def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any = None) -> Any:
+    """Compile for `target`, or for the current device. Contraction is off, so floats round as on the CPU."""
+    source = ASTSource(_define(kernel_source(program, num_robots, tiling)), parameters(program))
+    options = {"num_warps": tiling.warps, "num_stages": 1, "enable_fp_fusion": False}
+    options["maxnreg"] = tiling.max_registers
+    with _without_coalescing():
+        return triton.compile(source, target=target, options=options)
+
+
+class TritonKernel(Kernel):
+    def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
+        super().__init__(program, num_robots, device)
+        self._tiling = choose_tiling(program, num_robots)
+        self._compiled = None
+        if not interpreting():
+            with torch.cuda.device(device):
+                self._compiled = compile_step(program, num_robots, self._tiling)
+                self._compiled[1, 1, 1]  # loads the module now, and not inside somebody's graph capture
+
+    def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        tensors, widths = self.arguments(state, inputs, outputs)
+        num_envs = tensors[0].shape[0]
+        scalars = num_envs, *widths, *self.program.layout.numbers
+        grid = -(-num_envs // self._tiling.envs), 1, 1
+        if self._compiled is None:
+            dtypes = [
+                getattr(torch, buffer.dtype.replace("bool", "uint8")) for buffer in self.program.buffers
+            ]
+            views = [tensor.view(-1).view(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+            _define(kernel_source(self.program, self.num_robots, self._tiling))[grid](*views, *scalars)
+            return
+        index = self.device.index
+        with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], *scalars, stream=stream)

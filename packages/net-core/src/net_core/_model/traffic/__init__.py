@@ -1,0 +1,1 @@
+"""What robots send, and the queues in which it waits."""

@@ -1,0 +1,1 @@
+"""The `net-core` command, and what is behind it."""

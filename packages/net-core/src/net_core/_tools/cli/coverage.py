@@ -1,0 +1,127 @@
+"""Draw a config's SINR and serving cells over the floor.
+
+The maps show one episode's channel, without fading or other robots. The downlink's SINR is at full load:
+every cell sends in every group.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from net_core import presets
+from net_core._config.checks import check_choice, check_number, check_whole
+from net_core._config.config import NRConfig
+from net_core._config.nr import group_sizes_prb
+from net_core._config.parameters import MAX_COORDINATE_M
+from net_core._config.toml import load_config
+from net_core._model.levels.nr.plan import REFERENCE_PRB
+from net_core._tools.cli._picture import check_picture
+from net_core._tools.survey import survey
+
+MAX_SAMPLES = 1000
+Area = tuple[float, float, float, float]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config", help=f"a .toml file, or a preset: {', '.join(presets.__all__)}")
+    add("--out", type=Path, default=Path("coverage.png"), help="the picture (%(default)s)")
+    add("--area-m", type=float, nargs=4, metavar=("X0", "X1", "Y0", "Y1"), help="the floor (the whole site)")
+    add("--height-m", type=float, default=1.0, help="of the robots' antennas (%(default)s)")
+    add("--samples", type=int, default=240, help="along the longer side (%(default)s)")
+    add("--seed", type=int, default=0, help="the first episode of environment 0 at this seed (%(default)s)")
+
+
+def run(args: argparse.Namespace) -> None:
+    check_picture("--out", args.out)
+    if args.config.lower().endswith(".toml") or Path(args.config).is_file():
+        config = load_config(args.config)
+    else:
+        config = getattr(presets, check_choice("the preset", args.config, presets.__all__))()
+    area_m = _whole_site(config) if args.area_m is None else _checked_area(args.area_m)
+    height_m = check_number("--height-m", args.height_m, -MAX_COORDINATE_M, MAX_COORDINATE_M)
+    x_m, y_m = _grid(area_m, check_whole("--samples", args.samples, 2, MAX_SAMPLES))
+    points_m = np.stack([x_m, y_m, np.full_like(x_m, height_m)], -1)
+    found = survey(config, points_m.reshape(1, -1, 3), args.seed)
+
+    snr_db, dl_snr_db = (db.reshape(*x_m.shape, -1).astype(float) for db in found[:2])
+    serving = snr_db.argmax(-1)
+    dl_snr_db += 10 * np.log10(REFERENCE_PRB / sum(group_sizes_prb(config.carrier)))
+    others = np.where(np.arange(snr_db.shape[-1]) == serving[..., None], 0, 10 ** (dl_snr_db / 10)).sum(-1)
+    levels_db = {
+        "Downlink SINR at full load": dl_snr_db.max(-1) - 10 * np.log10(1 + others),
+        "Uplink SNR, all power in 10 PRBs": snr_db.max(-1),
+    }
+    _draw(config, area_m, serving, levels_db, found.gnb_positions_m[0]).savefig(
+        args.out, dpi=100, bbox_inches="tight"
+    )
+    for name, db in levels_db.items():
+        print("{}: 5% below {:.1f} dB, median {:.1f} dB".format(name, *np.quantile(db, [0.05, 0.5])))
+    shares = [f"{cell}: {np.mean(serving == cell):.0%}" for cell in range(snr_db.shape[-1])]
+    print(f"Floor served by each cell: {', '.join(shares)}\nwrote {args.out}")
+
+
+def _checked_area(area_m: list[float]) -> Area:
+    x0, x1, y0, y1 = (check_number("--area-m", end, -MAX_COORDINATE_M, MAX_COORDINATE_M) for end in area_m)
+    if x0 >= x1 or y0 >= y1:
+        raise ValueError(f"--area-m is {area_m}, expected X0 < X1 and Y0 < Y1")
+    return x0, x1, y0, y1
+
+
+def _whole_site(config: NRConfig) -> Area:
+    """A radio map's extent, or else the cells and obstacles with a margin."""
+    channel = config.site.channel if config.site else None
+    if channel is not None and channel.radio_map is not None:
+        low_m = np.array(channel.radio_map.origin_m)
+        high_m = low_m + (np.array(channel.radio_map.gain_db.shape[:0:-1]) - 1) * channel.radio_map.spacing_m
+    else:
+        corners_m = [
+            corner for box in (channel.obstacles if channel else ()) for corner in (box.low_m, box.high_m)
+        ]
+        places_m = np.array([*config.gnb_centres_m(), *corners_m])[:, :2]
+        span_m = np.ptp(places_m, axis=0).max()
+        margin_m = max(span_m / 12, 5) if corners_m else max(span_m / 4, 50)
+        low_m, high_m = places_m.min(0) - margin_m, places_m.max(0) + margin_m
+    return low_m[0], high_m[0], low_m[1], high_m[1]
+
+
+def _grid(area_m: Area, samples: int) -> tuple[np.ndarray, ...]:
+    """The x and y [rows, columns] of each pixel's centre."""
+    sides = area_m[:2], area_m[2:]
+    longest_m = max(high - low for low, high in sides)
+    edges = [
+        np.linspace(low, high, max(round(samples * (high - low) / longest_m), 2) + 1) for low, high in sides
+    ]
+    return np.meshgrid(*[(edge[1:] + edge[:-1]) / 2 for edge in edges])
+
+
+def _draw(
+    config: NRConfig, area_m: Area, serving: np.ndarray, levels_db: dict[str, np.ndarray], gnbs_m: np.ndarray
+) -> Any:
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
+
+    aspect = float(np.clip(serving.shape[0] / serving.shape[1], 0.3, 1.5))
+    figure = Figure(figsize=(13, 3.8 * aspect + 1.4), layout="compressed")
+    axes, where = figure.subplots(1, 3, sharex=True, sharey=True), {"origin": "lower", "extent": area_m}
+    axes[0].imshow(colormaps["Pastel2"](serving), interpolation="nearest", **where)
+    axes[0].set(title="Strongest cell", ylabel="y (m)")
+    for ax, (name, db) in zip(axes[1:], levels_db.items(), strict=True):
+        low_db, high_db = np.quantile(db, [0.005, 0.995])
+        image = ax.imshow(db, cmap="viridis", vmin=low_db, vmax=high_db, **where)
+        figure.colorbar(image, label="dB", location="bottom", aspect=35)
+        ax.set(title=name)
+    for ax in axes:
+        for box in config.site.channel.obstacles if config.site else ():
+            ax.add_patch(
+                Rectangle(box.low_m[:2], *np.subtract(box.high_m, box.low_m)[:2], fill=False, lw=0.6)
+            )
+        for cell, position_m in enumerate(gnbs_m):
+            ax.annotate(
+                str(cell), position_m[:2], ha="center", va="center", bbox={"boxstyle": "circle", "fc": "w"}
+            )
+        ax.set(xlabel="x (m)", xlim=area_m[:2], ylim=area_m[2:])
+    return figure

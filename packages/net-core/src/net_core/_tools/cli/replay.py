@@ -1,0 +1,127 @@
+"""Rerun a recording, say where it first differs, plot it, or explain a message's delay.
+
+The exit status is 1 if it differs.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from net_core._api.playback import Playback
+from net_core._config.checks import check_whole
+from net_core._config.toml import load_config
+from net_core._model.registry import REGISTERED
+from net_core._tools.cli._picture import check_picture
+from net_core._tools.explain.account import story
+from net_core._tools.explain.difference import first_difference
+from net_core._tools.explain.journey import Sender, Slowest, follow
+from net_core._tools.explain.series import Rerun, Series, delay_quantile_s
+from net_wire import FormatError
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="the recording")
+    add("--level", help=f"rerun at this level (the recording's): {', '.join(REGISTERED)}")
+    add("--config", type=Path, help="a TOML file of the settings to change")
+    add("--device", default="cpu", help="where to run (%(default)s)")
+    add("--backend", default="auto", help="the backend (%(default)s: the device's fastest)")
+    add("--plot", type=Path, help="draw delay, age of information and load into this .png, .svg or .pdf")
+    add("--robot", type=int, help="explain the delay of one of this robot's messages")
+    add("--env", type=int, help="that robot's environment (0)")
+    add("--step", type=int, help="the step of the recording that captured the message (the slowest one's)")
+    add("--downlink", action="store_true", help="explain a message to the robot")
+
+
+def run(args: argparse.Namespace) -> int:
+    playback = partial(Playback, args.file, device=args.device, backend=args.backend, messages=True)
+    if args.plot:
+        check_picture("--plot", args.plot)
+    chosen = playback(args.level)
+    if args.config:
+        chosen = playback(args.level, load_config(args.config, base=chosen.engine.config))
+    sender, header, level = _sender(args, chosen), chosen.recording.header, chosen.engine.level
+    reruns = {level: Rerun(chosen)}
+    if not chosen._exact:
+        changed = f"{level} with {args.config.name}" if args.config else level
+        reruns = {f"{header.level} as recorded": Rerun(playback()), changed: Rerun(chosen)}
+    slowest = Slowest(chosen, sender) if sender else None
+
+    steps, compared, difference, damage = 0, False, None, None
+    try:
+        for results in zip(*reruns.values(), strict=True):
+            (step, original), (_, outputs) = results[0], results[-1]
+            expected = step.outputs or ({} if chosen._exact else original)
+            compared |= bool(expected)
+            if not difference and (found := first_difference(expected, outputs)):
+                difference = f"First difference in step {steps}, {found}."
+            if slowest:
+                slowest.see(steps, step, outputs)
+            steps += 1
+    except FormatError as error:  # the steps before it are still worth a report
+        damage = error
+
+    shape = f"{steps:,} steps of {header.num_envs:,} environments with {header.num_robots:,} robots"
+    print(f"{args.file}: {shape}, at {header.level}.")
+    if chosen.recording.complete is False:
+        print("Its writer did not close it: these are its whole steps.")
+    if steps:
+        print(
+            difference or ("Every output has the same bits." if compared else "It has no outputs to compare.")
+        )
+        for label, rerun in reruns.items():
+            for direction, series in rerun.by_direction.items():
+                print(f"{label}, {direction}: {_summary(series)}")
+        if args.plot:
+            from net_core._tools.explain.picture import draw
+
+            draw(reruns, f"{args.file.name}: {shape}", args.plot)
+            print(f"Drew {args.plot}.")
+    if damage:
+        raise damage
+    if sender and slowest:
+        _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
+    return int(difference is not None)
+
+
+def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:
+    engine = playback.engine
+    if args.robot is None:
+        if args.env is not None or args.step is not None or args.downlink:
+            raise ValueError("--env, --step and --downlink choose a message to explain, and need --robot")
+        return None
+    if REGISTERED[engine.level].serve is None:
+        raise ValueError(f"level {engine.level!r} carries no messages to explain: pass another --level")
+    if args.downlink and not engine.config.downlink:
+        raise ValueError("--downlink needs a recording with a downlink")
+    env = check_whole("--env", args.env or 0, 0, engine.num_envs - 1)
+    robot = check_whole("--robot", args.robot, 0, engine.num_robots - 1)
+    return Sender(env, robot, "downlink" if args.downlink else "uplink")
+
+
+def _summary(series: Series) -> str:
+    delays = series["delays"].sum(0)
+    parts = [f"{delays.sum():,.0f} delivered"]
+    if delays.any():
+        median, high = (1000 * delay_quantile_s(delays, share) for share in (0.5, 0.95))
+        parts.append(f"delay {median:.1f} ms (median) and {high:.1f} ms (95th percentile)")
+    parts.append(f"mean age {1000 * series['aoi_s'].sum() / series.steps:.1f} ms")
+    if "airtime_s" in series and (available_s := series["available_s"].sum()):
+        shares = np.ravel(series["airtime_s"].sum(0) / available_s)
+        parts.append(f"{' / '.join(f'{share:.1%}' for share in shares)} of the carrier granted")
+    return ", ".join(parts)
+
+
+def _explain(playback: Playback, sender: Sender, capture: int | None, steps: int) -> None:
+    whose = f"{sender.direction} message of robot {sender.robot} in environment {sender.env}"
+    if capture is None or not steps:
+        print(f"\nNo {whose} was captured and delivered. Choose one that was not with --step.")
+        return
+    journey = follow(playback, sender, check_whole("--step", capture, 0, steps - 1))
+    if journey is None:
+        raise ValueError(f"step {capture} has no {whose}")
+    engine = playback.engine
+    print(f"\nThe {whose} from step {capture}, at {engine.level}:")
+    print(*story(journey, engine.level, engine.config, sender.direction == "uplink"), sep="\n")

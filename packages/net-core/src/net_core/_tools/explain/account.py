@@ -1,0 +1,123 @@
+"""Divides a message's time among its causes, and tells its story."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from net_core._config.config import NRConfig
+from net_core._model.registry import MacTiming, level_named
+from net_core._tools.explain.journey import Event, Journey
+
+BEHIND, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, LATENCY = CAUSES = (
+    "behind earlier messages",
+    "request, up to the grant",
+    "waiting for slots and grants",
+    "first transmissions",
+    "retransmissions",
+    "handover",
+    "processing and core network",
+)
+_EARLIER = "sends a block of earlier messages:"
+
+
+@dataclass
+class Account:
+    """`spent_us` by cause, up to `now_us`, and the `lines` of a timeline."""
+
+    now_us: int = 0
+    spent_us: dict[str, int] = field(default_factory=lambda: dict.fromkeys(CAUSES, 0))
+    lines: list[tuple[int, str]] = field(default_factory=list)
+
+    def spend(self, cause: str, until_us: int) -> None:
+        self.spent_us[cause] += until_us - self.now_us
+        self.now_us = until_us
+
+
+def account_for(journey: Journey, timing: MacTiming) -> Account:
+    """Each wait belongs to the block that ends it. The engine's own figure for the delay plays no part."""
+    slot_us, latency_us = timing.slot_us, timing.latency_us
+    delivered = journey.fate == "delivered"
+    last_block_us = max((event.at_us for event in journey.events if _holds_up(event, journey)), default=-1)
+    released = delivered and journey.held_us > last_block_us
+    end_us = journey.held_us if released else last_block_us + slot_us if delivered else journey.end_us
+
+    account, sent, waiting, earlier_blocks = Account(), -journey.ahead_bytes, None, 0
+
+    def unfinished() -> str:
+        return waiting or (BEHIND if sent < 0 else GRANTS if sent < journey.size_bytes else REPEATS)
+
+    for event in (event for event in journey.events if event.at_us < end_us):
+        at_us, name, values = event
+        if name == "request" and sent >= 0:
+            account.lines.append((at_us, "asks for a grant"))
+            waiting = waiting or REQUEST
+        elif name == "handover":
+            account.lines.append((at_us, "hands over from cell {source} to cell {target}".format(**values)))
+            account.spend(unfinished(), max(at_us, account.now_us))
+            waiting = HANDOVER
+        elif _holds_up(event, journey):
+            start = values["start"]
+            end = values.get("end", start + values["payload_bytes"])
+            again = start < sent or values.get("tries", 1) > 1 or values.get("failures", 0) > 0
+            cause = BEHIND if end <= 0 else REPEATS if again else AIR
+            account.spend((waiting or GRANTS) if cause == AIR or waiting == HANDOVER else cause, at_us)
+            account.spend(cause, min(at_us + slot_us, end_us))
+            text = _block_text(values, again, start, end, journey.size_bytes)
+            if cause == BEHIND and sent < 0:  # one line for all that go before its own first byte
+                earlier_blocks += 1
+                account.lines = [line for line in account.lines if not line[1].startswith(_EARLIER)]
+                text = f"{_EARLIER} {earlier_blocks:,} so far"
+            account.lines.append((at_us, text))
+            sent, waiting = max(sent, end), None
+    if released:
+        account.lines.append((end_us, "the receiver stops waiting for an earlier message"))
+    account.spend(BEHIND if released else unfinished(), end_us)
+    account.spend(LATENCY, end_us + latency_us * delivered)
+    return account
+
+
+def _holds_up(event: Event, journey: Journey) -> bool:
+    """Whether it is a block that the message waits for. Delivery is in order, so earlier bytes count too."""
+    block = event.values
+    return event.name == "block" and block["payload_bytes"] > 0 and block["start"] < journey.size_bytes
+
+
+def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_bytes: int) -> str:
+    whose = "earlier messages" if end <= 0 else f"bytes {max(start, 0):,} to {min(end, size_bytes):,}"
+    if end > 0 and block["payload_bytes"] < end - start:  # the RLC resends a gap in parts
+        whose = f"some of {whose}"
+    radio = ""
+    if "mcs" in block:
+        sinr_db = 10 * math.log10(max(block["sinr"], 1e-30))
+        radio = f", {block['prbs']:.0f} PRBs, MCS {block['mcs']}, SINR {sinr_db:.1f} dB"
+    kind, result = "resends" if again else "sends", "decoded" if block["decoded"] else "FAILED"
+    return f"{kind} {whose} in a block of {block['payload_bytes']:,} B{radio}: {result}"
+
+
+def story(journey: Journey, level: str, config: NRConfig, uplink: bool) -> Iterator[str]:
+    """The lines to print."""
+    if journey.fate == "refused":
+        yield f"It was refused, with {journey.ahead} of the queue's {config.queue_depth} places taken."
+        return
+    explain = level_named(level).explain
+    timing = None if isinstance(explain, str) else explain(config, uplink)
+    headers = " with headers" if timing and timing.adds_headers else ""
+    size = f"It has {journey.size_bytes:,} B{headers}. " * (journey.size_bytes > 0)
+    unsent = f", with {journey.ahead_bytes:,} B not yet sent" if journey.ahead_bytes else ""
+    yield f"{size}Earlier messages in the queue: {journey.ahead}{unsent}."
+    if timing:
+        account = account_for(journey, timing)
+        yield from ("", *(f"{at_us / 1000:10.3f} ms  {text}" for at_us, text in account.lines), "")
+        yield from (f"{us / 1000:10.3f} ms  {cause}" for cause, us in account.spent_us.items() if us)
+        yield from (f"{account.now_us / 1000:10.3f} ms  in all", "")
+    else:
+        yield f"Level {level} has no MAC to explain: {explain}."
+    after = f"after {journey.end_us / 1000:.3f} ms"
+    yield {
+        "delivered": f"It was delivered after {journey.delay_s * 1000:.3f} ms.",
+        "expired": f"It expired {after}.",
+        "lost": f"It was lost, and left the queue {after}.",
+        "replaced": f"A newer message replaced it {after}.",
+        "cut off": f"It was still under way {after}, when its episode or the recording ended.",
+    }[journey.fate]
