@@ -55,7 +55,7 @@ from net_core._standards.curves import default_curves
             lambda: make_engine("L2", 1, 1, "cpu", NRConfig(mac=MacConfig(buffer_report_delay_ms=50))),
             "at most 40",
         ),
-        (lambda: make_engine("l2-Legacy", 1, 1, "cpu"), "Did you mean 'L2-legacy'"),
+        (lambda: make_engine("l2_legacy", 1, 1, "cpu"), "Did you mean 'L2-legacy'"),
         (lambda: make_engine("L1", 1, 1, "cpu", backend="graph"), "runs on cuda, but device is cpu"),
         (lambda: make_engine("L1", 1, 1, "cuda:99"), "CUDA devices"),
         (

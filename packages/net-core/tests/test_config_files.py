@@ -1,4 +1,5 @@
 import io
+import os
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +9,12 @@ import pytest
 from numpy.typing import NDArray
 
 from net_core import (
+    ChannelConfig,
+    NetModule,
     NRConfig,
     RadioConfig,
+    RadioMap,
+    SiteConfig,
     config_from_dict,
     config_to_dict,
     load_config,
@@ -174,7 +179,7 @@ class Hall:
 def test_arrays_go_beside_the_file_and_into_messages(tmp_path):
     hall = to_plain(Hall((Map(np.ones((2, 3), np.float32)),), Map(np.eye(2, dtype=np.float32))))
     write_toml(tmp_path / "hall.toml", hall)
-    assert 'gain_db = "hall.main.gain_db.npy"' in (tmp_path / "hall.toml").read_text()
+    assert 'gain_db = "hall.main.gain_db.' in (tmp_path / "hall.toml").read_text()
     for again in read_toml(Hall, tmp_path / "hall.toml"), from_plain(Hall, decode(encode(hall))):
         assert isinstance(again.maps[0], Map) and not any(differences(to_plain(again), hall))
     again.maps[0].gain_db[1, 2] = 5
@@ -200,3 +205,54 @@ def test_a_bad_array_file_is_refused_unread(tmp_path):
     np.lib.format.open_memmap(tmp_path / "map.npy", "w+", np.int8, (2**23 + 1,))
     with pytest.raises(ValueError, match="at most 8,388,608 numbers"):
         read_toml(Hall, tmp_path / "hall.toml")
+
+
+def mapped(gain_db):
+    channel = ChannelConfig(radio_map=RadioMap(gain_db=np.full((2, 2), gain_db), spacing_m=1))
+    return NRConfig(site=SiteConfig(gnb_positions_m=[(0, 0, 5)], channel=channel))
+
+
+def test_each_file_loads_the_map_that_was_saved_to_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, gain_db in (("hall_3.5", -35), ("hall_3.7", -37), ("net.toml", -40)):
+        save_config(name, mapped(gain_db))
+    os.rename("net.toml", "kept.toml")
+    save_config("net.toml", mapped(-50))
+    os.mkdir("store")
+    os.symlink("store/real.toml", "link.toml")
+    save_config("store/real.toml", mapped(-60))
+    assert load_config("link.toml") == mapped(-60)
+    save_config("link.toml", mapped(-70))
+    expected = {"hall_3.5": -35, "hall_3.7": -37, "kept.toml": -40, "net.toml": -50, "store/real.toml": -70}
+    for name, gain_db in (expected | {"link.toml": -70}).items():
+        assert load_config(name) == mapped(gain_db), name
+
+
+def test_a_save_that_fills_the_disk_names_the_file_and_leaves_the_old_map(tmp_path):
+    resource, path = pytest.importorskip("resource"), tmp_path / "net.toml"
+    save_config(path, mapped(-40))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))  # room for the map, but not for the text
+    try:
+        with pytest.raises(OSError) as caught:
+            save_config(path, mapped(-50))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load_config(path) == mapped(-40) and caught.value.filename == str(path)
+
+
+def test_letter_case_does_not_matter_and_the_own_spelling_is_kept(load, tmp_path):
+    text = """
+    queue_policy = "Keep_Newest"
+    carrier.tdd_pattern = "ddDsu"
+    mac = { scheduler = "MAX_CI", buffer_report = "LTE" }
+    site = { gnb_positions_m = [[0, 0, 8]], channel.model = "inf-dh" }
+    """
+    config = load(text)
+    assert (config.queue_policy, config.carrier.tdd_pattern) == ("keep_newest", "DDDSU")
+    assert (config.mac.scheduler, config.mac.buffer_report) == ("max_ci", "lte")
+    assert config.site.channel.model == "InF-DH" and config.for_level("l2") == config
+    net = NetModule("l2-LEGACY", 1, 1, "cpu", None, "Eager")
+    net.save(tmp_path / "net")
+    assert (net.level, net.engine.level, net.backend) == ("L2-legacy", "L2-legacy", "reference")
+    assert read_checkpoint(tmp_path / "net").header.level == "L2-legacy"

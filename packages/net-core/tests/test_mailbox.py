@@ -246,7 +246,6 @@ def test_without_checks_a_bad_size_sits_one_robot_out():
 @pytest.mark.parametrize(
     ("level", "options", "message"),
     [
-        ("off", {"uplink": EXAMPLE}, "use 'ORACLE'"),
         ("ORACLE", {}, "give an example"),
         ("ORACLE", {"uplink": {"x": "text"}}, r"uplink\['x'\] is a str"),
         ("ORACLE", {"peer": EXAMPLE, "hears": [[0], [1], [3]]}, "robots from 0 to 2"),
@@ -283,3 +282,58 @@ def test_a_gpu_gives_the_cpus_mail_with_no_host_sync():
             got = everything(boxes)
         twin.step(**traffic(t) | {"uplink_bytes": None}, reset=mask)
         assert_same(got, everything(twin))
+
+
+def test_a_checkpoint_goes_on_with_every_payload(tmp_path):
+    boxes, again = all_routes(), all_routes(seed=9)
+    for t in range(6):
+        boxes.step(**traffic(t))
+    boxes.save(tmp_path / "mail")
+    again.load(tmp_path / "mail")
+    for t in range(6, 12):
+        assert_same(everything(again), everything(boxes))
+        assert_same(again.step(**traffic(t)), boxes.step(**traffic(t)))
+    assert all(not again.read(route).empty.all() for route in ROUTES)
+
+
+def test_a_checkpoint_holds_payloads_of_any_type_and_shape(tmp_path):
+    def build(dtype=torch.bfloat16):
+        return Mailboxes("ORACLE", E, R, "cpu", uplink={name: x[0, 0] for name, x in payload(dtype).items()})
+
+    def payload(dtype):
+        values = torch.arange(E * R * 2.0).view(E, R, 2)
+        odd = {"half": values.to(dtype), "complex": values * 1j, "none": values[..., :0]}
+        return odd | {"deep": values.view(E, R, 1, 1, 1, 1, 1, 2), "flag": values[..., 0] > 5}
+
+    boxes, again = build(), build()
+    boxes.step(torch.ones(E, R, 2), uplink=payload(torch.bfloat16))
+    boxes.save(tmp_path / "mail")
+    again.load(tmp_path / "mail")
+    assert_same(again.read("uplink").payload, payload(torch.bfloat16))
+    with pytest.raises(ValueError, match=r"mail: .* other mailboxes: .* as bfloat16"):
+        build(torch.float16).load(tmp_path / "mail")
+
+
+def test_nothing_parts_the_messages_from_their_payloads(tmp_path):
+    boxes, mask = all_routes(), torch.ones(E, dtype=torch.bool)
+    boxes.net.save(tmp_path / "bare")
+    boxes.save(tmp_path / "mail")
+    boxes.step(**traffic(0))
+    before = boxes.state_dict()
+    misuses = {"load": tmp_path / "bare", "load_state_dict": boxes.net.state_dict(), "reset_mask": mask}
+    for method, argument in (misuses | {"reset": None, "step": torch.ones(E, R, 2)}).items():
+        with pytest.raises(RuntimeError, match=f"call mailboxes.{method}$"):
+            getattr(boxes.net, method)(argument)
+    with pytest.raises(ValueError, match=r"bare: .* without its payloads"):
+        boxes.load(tmp_path / "bare")
+    with pytest.raises(ValueError, match=r"mail: .* Mailboxes\.load"):
+        NetModule.from_checkpoint(tmp_path / "mail", "cpu")
+    assert_same(boxes.state_dict(), before)
+
+
+def test_off_carries_mail_as_the_oracle_does():
+    off, oracle = all_routes("off", None), all_routes("ORACLE", None)
+    for t in range(3):
+        assert_same(off.step(**traffic(t)), oracle.step(**traffic(t)))
+    assert_same(everything(off), everything(oracle))
+    assert off.read("uplink").fresh.any()

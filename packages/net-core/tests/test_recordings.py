@@ -222,3 +222,20 @@ def test_files_need_neither_the_transport_nor_a_toml_writer():
         f"{blocked}; import net_core._tools.cli.serve; print(net_core.Playback(sys.argv[1]).engine.level)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, GOLDEN / "mjx-1.0-1.0.rec"]) == b"L2\n"
+
+
+def test_a_recording_goes_on_after_ctrl_c_in_a_step(tmp_path, traffic, assert_same_bits):
+    class Interrupting(dict):
+        def items(self):  # as the step's record is put together
+            raise KeyboardInterrupt
+
+    net, source = build(), traffic(E, R, True)
+    with net.record(tmp_path / "run") as recorder:
+        seen, write = run(net, source, 3), recorder._writer.write
+        recorder._writer.write = lambda step: write(replace(step, state=Interrupting()))
+        with pytest.raises(KeyboardInterrupt):
+            run(net, source, 1)
+        del recorder._writer.write
+        seen += run(net, source, 3)
+    for expected, (_, outputs) in zip(seen, Playback(tmp_path / "run"), strict=True):
+        assert_same_bits(outputs, expected)

@@ -189,3 +189,21 @@ def test_a_series_keeps_its_sums_in_constant_memory():
     assert late < early + 2000 and sums.span == 16
     expected = [[sum(range(3003)[n : n + 16]), len(range(3003)[n : n + 16])] for n in range(0, 3003, 16)]
     assert sums["time"].tolist() == expected
+
+
+def test_numbers_come_before_a_picture_and_a_failed_one_leaves_the_old(replay, tmp_path, monkeypatch, capsys):
+    def fill_the_disk(_, file, **__):
+        (file.open("wb") if hasattr(file, "open") else file).write(b"half")
+        raise OSError(28, "No space left on device")
+
+    record(tmp_path / "run", steps=10)
+    (tmp_path / "cost_$5_$10.toml").write_text("")
+    assert replay("--level l0 --config cost_$5_$10.toml --plot p.svg")[0] == 1
+    picture = (tmp_path / "p.svg").read_text()
+    assert "L0 with cost_" in picture
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fill_the_disk)
+    status, text = replay("--level L0 --robot 0 --plot p.svg")
+    assert status == 2 and "message of robot 0" in text and "No space left on device: 'p.svg'" in text
+    with pytest.raises(SystemExit):
+        main(["coverage", "OAI", "--samples", "4", "--out", "p.svg"])
+    assert "Floor served" in capsys.readouterr().out and (tmp_path / "p.svg").read_text() == picture

@@ -124,7 +124,7 @@ def campus(downlink: bool = True, **settings: Any) -> NRConfig:
 def _site_preset(
     site: SiteConfig, gnb_power_dbm: float, downlink: bool, settings: dict[str, Any]
 ) -> NRConfig:
-    """40 MHz at 3.7 GHz, and thermal noise with a noise figure of 7 dB."""
+    """40 MHz at 3.7 GHz. The noise in 10 PRBs is thermal, -108.4 dBm, plus a noise figure of 7 dB."""
     config = NRConfig(
         downlink=downlink,
         radio=RadioConfig(gnb_power_dbm=gnb_power_dbm, noise_dbm=-101.4),

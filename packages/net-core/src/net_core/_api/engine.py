@@ -1,6 +1,7 @@
 """The stateless engine, with its files."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -10,7 +11,7 @@ from net_core._runtime.engine import BareEngine
 from net_core._runtime.schema import State
 from net_core._storage import checkpoints
 from net_core._storage.recorder import Recorder
-from net_wire import read_checkpoint
+from net_wire import read_checkpoint, write_checkpoint
 
 
 class Engine(BareEngine):
@@ -27,6 +28,8 @@ class Engine(BareEngine):
     """
 
     _recorder: Recorder | None = None
+    # A module, which has one state, puts a lock here. Bridges launch many states at once.
+    _exclusive: AbstractContextManager = nullcontext()
 
     def launch(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
         """Advance `state` in place and fill `outputs`, for any number of environments, on the current stream.
@@ -34,10 +37,11 @@ class Engine(BareEngine):
         This is for bridges that own the memory. It checks nothing: all tensors must be contiguous, on the
         engine's device, and shaped as `first_state`, `inputs` and `outputs` say.
         """
-        if self._recorder is None:
-            super().launch(state, inputs, outputs)
-        else:
-            self._recorder._launch(super().launch, state, inputs, outputs)
+        with self._exclusive:
+            if self._recorder is None:
+                super().launch(state, inputs, outputs)
+            else:
+                self._recorder._launch(super().launch, state, inputs, outputs)
 
     def record(
         self,
@@ -61,7 +65,9 @@ class Engine(BareEngine):
 
     def save(self, path: str | os.PathLike[str], state: Tensors) -> None:
         """Write a state with any leading axes to a checkpoint, atomically."""
-        checkpoints.save(self._schema, path, state)
+        with self._exclusive:
+            checkpoint = checkpoints.capture(self._schema, state)
+        write_checkpoint(path, checkpoint)
 
     def load(self, path: str | os.PathLike[str]) -> State:
         """The state in a checkpoint of this level, fleet size and config, with its own leading axes."""

@@ -1,6 +1,7 @@
 """NetModule: an engine with its state, for torch programs."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -63,7 +64,12 @@ class NetModule:
         with torch.inference_mode(False):  # the state must stay writable in either mode
             self.state = engine.init(seed, env_offset)
         self._check, self._schema = check, engine._schema
+        engine._exclusive = threading.RLock()
         engine.compile()
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.engine._exclusive = threading.RLock()  # a copy's engine is built anew
 
     def step(
         self,
@@ -113,15 +119,17 @@ class NetModule:
         """
         words = None if seed is None else seed_words(seed)
         mask = self.env_mask(env_ids)
-        self.reset_mask(mask)
-        if words is not None:
-            for name, word in zip(("seed_low", "seed_high", "episode"), (*words, 0), strict=True):
-                self._field(name).masked_fill_(mask, word)
+        with self.engine._exclusive:
+            self.reset_mask(mask)
+            if words is not None:
+                for name, word in zip(("seed_low", "seed_high", "episode"), (*words, 0), strict=True):
+                    self._field(name).masked_fill_(mask, word)
 
     def reset_mask(self, mask: torch.Tensor) -> None:
         """`reset` for the environments where `mask` [E] is true."""
         check_tensor("mask", mask, self.device, [(self.num_envs,)], torch.bool)
-        self._field("reset_pending").masked_fill_(mask, 1)
+        with self.engine._exclusive:
+            self._field("reset_pending").masked_fill_(mask, 1)
 
     def env_mask(self, env_ids: EnvIds) -> torch.Tensor:
         """Indices, a slice, a mask or None (all) as a mask [E]. On a GPU, bad indices are skipped."""
@@ -146,11 +154,13 @@ class NetModule:
 
     def counters(self) -> dict[str, torch.Tensor]:
         """This episode's counts, each [E, R]: offered = delivered + refused + expired + lost + queued."""
-        return self.engine.counters(self.state)
+        with self.engine._exclusive:
+            return self.engine.counters(self.state)
 
     def cell_counters(self) -> dict[str, torch.Tensor]:
         """The same summed over each cell's robots, [E, C], with `resource_use` at L2."""
-        return self.engine.cell_counters(self.state)
+        with self.engine._exclusive:
+            return self.engine.cell_counters(self.state)
 
     def randomize(self, env_ids: EnvIds = None, **ranges: Any) -> None:
         """Give these environments new values or (low, high) ranges, from their next step on.
@@ -160,9 +170,10 @@ class NetModule:
         """
         ends = parameters.checked_ranges(self._schema, ranges)
         mask = self.env_mask(env_ids)
-        for name, pair in ends.items():
-            for column, end in enumerate(pair):
-                self._field(name)[:, column].masked_fill_(mask, end)
+        with self.engine._exclusive:
+            for name, pair in ends.items():
+                for column, end in enumerate(pair):
+                    self._field(name)[:, column].masked_fill_(mask, end)
 
     def params(self) -> dict[str, torch.Tensor]:
         """Each randomisable parameter's value in this episode: [E]; [E, 3] or [E, C, 3] for positions."""
@@ -170,11 +181,13 @@ class NetModule:
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the state by field name, and of what gives it its meaning. It moves between backends."""
-        return state_dict.dump(self._schema, self.state)
+        with self.engine._exclusive:
+            return state_dict.dump(self._schema, self.state)
 
     def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
         """Continue from a `state_dict` of a module with the same level, sizes and config, on any device."""
-        state_dict.load(self._schema, self.state, saved)
+        with self.engine._exclusive:
+            state_dict.load(self._schema, self.state, saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint: the state by field name, with the level, sizes and config. This is atomic."""
@@ -223,8 +236,10 @@ class NetModule:
     def _restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.header.num_envs != self.num_envs:
             raise ValueError(f"the saved num_envs is {checkpoint.header.num_envs}, expected {self.num_envs}")
-        for name, tensor in checkpoints.restore(self._schema, checkpoint).items():
-            self.state[name].copy_(tensor)
+        state = checkpoints.restore(self._schema, checkpoint)
+        with self.engine._exclusive:
+            for name, tensor in state.items():
+                self.state[name].copy_(tensor)
 
     def _field(self, name: str) -> torch.Tensor:
         return self._schema.view(self.state, name)

@@ -33,6 +33,14 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     raise ValueError(f"{name} is {shown(value)}, expected one of {', '.join(map(repr, choices))}{hint}")
 
 
+def check_name(name: str, value: Any, choices: Collection[Any]) -> Any:
+    """The choice that `value` spells, in any letter case. Use the result: it has the choice's own."""
+    for choice in choices if isinstance(value, str) else ():
+        if isinstance(choice, str) and choice.lower() == value.lower():
+            return choice
+    return check_choice(name, value, choices)
+
+
 def check_number(name: str, value: Any, low: float, high: float) -> float:
     number = value if isinstance(value, int) else float(value) if isinstance(value, Real) else None
     if isinstance(value, bool) or number is None or not low <= number <= high:

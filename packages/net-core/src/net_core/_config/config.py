@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, Self
 
-from net_core._config.checks import check_choice, check_items, check_whole
+from net_core._config.checks import check_choice, check_items, check_name, check_whole
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig, data_symbols
 from net_core._config.parameters import DelayConfig, RadioConfig, ends
 from net_core._config.setting import Settings, choice, instance, number, setting, whole
@@ -100,13 +100,13 @@ class NRConfig(Settings):
 
     def for_level(self, level: str) -> Self:
         """A copy without the settings that `level` would ignore, and therefore refuses."""
-        return self._split(SETTINGS_READ[check_choice("level", level, SETTINGS_READ)], self.downlink)[0]
+        return self._split(SETTINGS_READ[check_name("level", level, SETTINGS_READ)], self.downlink)[0]
 
 
 def check_level(level: str, config: NRConfig) -> None:
     """Raise unless `level` reads every setting that `config` changes."""
     instance(NRConfig)("config", config)
-    ignored = config._split(SETTINGS_READ[check_choice("level", level, SETTINGS_READ)], config.downlink)[1]
+    ignored = config._split(SETTINGS_READ[check_name("level", level, SETTINGS_READ)], config.downlink)[1]
     if ignored:
         raise ValueError(
             f"level {level!r} would ignore {', '.join(ignored)}. "

@@ -16,9 +16,9 @@ MAX_GROUPS = 20
 
 
 def _pattern(name: str, value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[DSU]{1,80}", value):
+    if not isinstance(value, str) or not re.fullmatch("[DSUdsu]{1,80}", value):
         raise ValueError(f"{name} is {value!r}, expected 1 to 80 of the letters D, S and U, such as 'DDDSU'")
-    return value
+    return value.upper()
 
 
 def _special(name: str, value: Any) -> tuple[int, ...]:

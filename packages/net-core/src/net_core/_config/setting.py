@@ -5,7 +5,7 @@ from dataclasses import field, fields, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-from net_core._config.checks import check_choice, check_items, check_number, check_span, check_whole
+from net_core._config.checks import check_items, check_name, check_number, check_span, check_whole
 
 Span: TypeAlias = float | tuple[float, float]
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -29,7 +29,7 @@ def span(low: float, high: float) -> Check:
 
 
 def choice(*choices: Any) -> Check:
-    return partial(check_choice, choices=choices)
+    return partial(check_name, choices=choices)
 
 
 def instance(kind: type) -> Check:

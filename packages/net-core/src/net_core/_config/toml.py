@@ -1,5 +1,7 @@
 """Configs as TOML files, with each array in a .npy file beside them."""
 
+import hashlib
+import io
 import os
 import re
 import tomllib
@@ -33,7 +35,7 @@ def read_toml(root: type, path: Path, base: Any = None) -> Any:
     with path.open("rb") as file:
         data = file.read(MAX_TOML_BYTES + 1)
     try:
-        return from_plain(root, _parse(data), base, partial(_read_array, path.parent))
+        return from_plain(root, _parse(data), base, partial(_read_array, path))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -41,7 +43,7 @@ def read_toml(root: type, path: Path, base: Any = None) -> Any:
 def write_toml(path: Path, settings: dict[str, Any]) -> None:
     import tomli_w  # only saving needs it
 
-    arrays: dict[str, np.ndarray] = {}
+    target, arrays = path.resolve(), {}
 
     def storable(value: Any, name: str) -> Any:
         if isinstance(value, dict):
@@ -49,16 +51,19 @@ def write_toml(path: Path, settings: dict[str, Any]) -> None:
         if isinstance(value, list):
             return [storable(item, f"{name}.{index}") for index, item in enumerate(value)]
         if isinstance(value, np.ndarray):
-            arrays[f"{name}.npy"] = value
-            return f"{name}.npy"
+            np.save(data := io.BytesIO(), value, allow_pickle=False)
+            # Named by its content, so that no save changes what another TOML file, or the old one, names.
+            name = f"{name}.{hashlib.sha256(data.getbuffer()).hexdigest()[:16]}.npy"
+            arrays[name] = data
+            return name
         return value
 
-    text = tomli_w.dumps(storable(settings, path.stem))
+    text = tomli_w.dumps(storable(settings, target.stem[:40]))
     with atomic_write(path) as file:
         file.write(text.encode())
-        for name, array in arrays.items():
-            with atomic_write(path.with_name(name)) as array_file:
-                np.save(array_file, array, allow_pickle=False)
+        for name, data in arrays.items():
+            with atomic_write(target.with_name(name)) as array_file:
+                array_file.write(data.getbuffer())
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -80,7 +85,9 @@ def _parse(data: bytes) -> dict[str, Any]:
         ) from None
 
 
-def _read_array(folder: Path, name: str, file_name: str) -> np.ndarray:
+def _read_array(toml: Path, name: str, file_name: str) -> np.ndarray:
+    """From beside the TOML file's path or, where that is a link and has none, beside its target."""
+    folder = toml.parent if os.path.exists(toml.parent / file_name) else toml.resolve().parent
     try:  # mapped, so that a false header allocates nothing
         mapped = np.lib.format.open_memmap(folder / file_name, mode="r")
     except Exception as error:  # NumPy's header parser raises almost anything on foreign bytes

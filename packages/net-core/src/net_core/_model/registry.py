@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from net_core._config.checks import check_choice
+from net_core._config.checks import check_name
 from net_core._config.config import SETTINGS_READ, NRConfig
 from net_core._model.channel.budget import Budget, budget_parameters, link_budget
 from net_core._model.direction import Serve
@@ -68,7 +68,7 @@ def unregister(name: str) -> None:
 
 
 def level_named(name: str) -> Level:
-    return REGISTERED[check_choice("level", name, REGISTERED)]
+    return REGISTERED[check_name("level", name, REGISTERED)]
 
 
 def level_summaries() -> dict[str, str]:

@@ -11,6 +11,7 @@ from net_core._config.config import NRConfig
 from net_core._lanes.backends.launch import Kernel, Tensors
 from net_core._model.spec import make_spec
 from net_core._runtime import backends
+from net_core._runtime.memory import allocating
 from net_core._runtime.schema import Schema, State, seed_words
 from net_core._runtime.tensors import check_tensor, resolve_device
 from net_wire import INPUTS, Field, Version, check_protocol
@@ -73,7 +74,12 @@ class BareEngine:
         words = seed_words(seed)
         env_offset = check_whole("env_offset", env_offset, 0, 2**31 - self.num_envs)
         first = {name: torch.from_numpy(array).to(self.device) for name, array in self.first_state().items()}
-        state = {name: tensor.expand(self.num_envs, *tensor.shape).clone() for name, tensor in first.items()}
+        size_bytes = sum(x.nbytes for x in first.values()) * self.num_envs
+        size_bytes += sum(x.nbytes for x in self._templates.values())
+        what = f"{self.num_envs:,} environments of {self.num_robots:,} robots"
+        with allocating(what, size_bytes, self.device, "take fewer, or a smaller queue_depth"):
+            state = {name: x.expand(self.num_envs, *x.shape).clone() for name, x in first.items()}
+            self._empty_outputs()  # or else the first step would fail
         state["env"][:, 0], state["env"][:, 1] = words
         state["env"][:, 2] = torch.arange(self.num_envs, device=self.device) + env_offset
         return state

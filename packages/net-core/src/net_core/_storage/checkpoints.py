@@ -11,7 +11,8 @@ import torch
 from net_core._config.plain import config_to_dict, differences, stored_config
 from net_core._runtime.engine import PROTOCOL
 from net_core._runtime.schema import Schema, State, raw_view
-from net_wire import Checkpoint, FormatError, Header, write_checkpoint
+from net_core._storage import mail
+from net_wire import Checkpoint, FormatError, Header
 
 Path = str | os.PathLike[str]
 
@@ -33,7 +34,10 @@ def naming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def save(schema: Schema, path: Path, state: Mapping[str, torch.Tensor]) -> None:
+def capture(schema: Schema, state: Mapping[str, torch.Tensor]) -> Checkpoint:
+    """A copy, which later steps leave alone."""
+    if state["env"].is_cuda:
+        torch.cuda.synchronize(state["env"].device)  # a step may be under way on another thread's stream
     batch = tuple(state["env"].shape[:-1])
     count, flat = schema.check_batch(math.prod(batch)), {}
     for name, first in schema.first_state().items():
@@ -43,9 +47,9 @@ def save(schema: Schema, path: Path, state: Mapping[str, torch.Tensor]) -> None:
                 f"state[{name!r}] is {tensor.dtype}{list(tensor.shape)}, expected "
                 f"{dtype}{[*batch, *first.shape]}: is it of another level, config or fleet size?"
             )
-        flat[name] = tensor.reshape(count, *first.shape).cpu()
+        flat[name] = tensor.reshape(count, *first.shape).to("cpu", copy=True)
     fields = {name: schema.view(flat, name).numpy() for name in schema.fields}
-    write_checkpoint(path, Checkpoint(header_of(schema, count), fields, batch))
+    return Checkpoint(header_of(schema, count), fields, batch)
 
 
 def restore(schema: Schema, checkpoint: Checkpoint) -> State:
@@ -71,6 +75,8 @@ def restore(schema: Schema, checkpoint: Checkpoint) -> State:
 def check_fields(schema: Schema, fields: Mapping[str, np.ndarray], whole: bool) -> None:
     """Raise unless these are rows of the schema's fields, and with `whole`, of all of them."""
     places, first = schema.fields, schema.first_state()
+    if any(name.startswith(mail.PREFIX) for name in fields):
+        raise ValueError("it holds payloads too: load it with Mailboxes.load")
     if odd := fields.keys() ^ places.keys() if whole else fields.keys() - places.keys():
         raise ValueError(
             f"the saved state is of another config or a later net-core: "

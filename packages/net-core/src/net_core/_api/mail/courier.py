@@ -1,5 +1,6 @@
 """Carries payloads beside a network's messages. One pure source serves NumPy, torch and JAX arrays."""
 
+import math
 from collections.abc import Mapping
 from importlib import import_module
 from numbers import Integral
@@ -84,6 +85,13 @@ class Courier:
             if not hasattr(leaf, "dtype"):
                 raise TypeError(f"the example {route}{path} is a {type(leaf).__name__}, expected an array")
         return {path: self._xp.asarray(leaf, **self._place) for path, leaf in leaves.items()}
+
+    def _state_bytes(self) -> int:
+        """What the payloads take of the state."""
+        each = sum(
+            self._senders[box] * x.nbytes for box, blank in self._blanks.items() for x in blank.values()
+        )
+        return math.prod(self._shape) * (len(self._slots) + 1) * each
 
     def init(self) -> State:
         """Empty mailboxes, as a flat dict of arrays."""

@@ -1,8 +1,9 @@
 """Mailboxes: a network that carries tensors."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -10,9 +11,30 @@ from net_core._api.mail.courier import Courier
 from net_core._api.mail.payloads import Mail, Payload, map_leaves
 from net_core._api.module import EnvIds, NetModule, Tensor
 from net_core._config.config import MAX_MESSAGE_BYTES, NRConfig, check_level
+from net_core._model.registry import level_named
+from net_core._runtime.memory import allocating
 from net_core._runtime.tensors import check_tensor
+from net_core._storage import checkpoints, mail
+from net_wire import read_checkpoint, write_checkpoint
 
-_SAVED = "mail."
+
+def _refused(method: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise RuntimeError(
+            f"mailboxes.net.{method} would part the messages from their payloads: call mailboxes.{method}"
+        )
+
+    return refuse
+
+
+class _NetView(NetModule):
+    """The mailboxes' network, without the methods that would leave their payloads behind."""
+
+    step, reset, reset_mask = _refused("step"), _refused("reset"), _refused("reset_mask")
+    load, load_state_dict = _refused("load"), _refused("load_state_dict")
+
+    def __init__(self, net: NetModule) -> None:
+        vars(self).update(vars(net))
 
 
 class Mailboxes:
@@ -23,14 +45,14 @@ class Mailboxes:
 
     Args:
         level, num_envs, num_robots, device, config, backend, seed, env_offset, check: As in `NetModule`.
-            The downlink is switched on where a route needs it.
+            The downlink is switched on where a route needs it. The level "off" is taken as "ORACLE".
         uplink: The example of what each robot sends to the server.
         downlink: The example of what the server sends to each robot.
         peer: The example of what robots send to each other: up to the server, and down in the next step.
         hears: [R, K], the senders whose peer payloads each robot gets. None for all R.
 
     Attributes:
-        net: The `NetModule`, for `counters`, `randomize` and `params`. Step and reset only the mailboxes.
+        net: The `NetModule`, for `counters`, `randomize` and `params`. It refuses to step, reset or load.
     """
 
     def __init__(
@@ -50,22 +72,24 @@ class Mailboxes:
         env_offset: int = 0,
         check: bool = True,
     ) -> None:
-        if level == "off":
-            raise ValueError("level 'off' carries no messages: use 'ORACLE' for an ideal link")
+        level = "ORACLE" if level_named(level).serve is None else level
         config = NRConfig() if config is None else config
         if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
             config = replace(config, downlink=True)
         check_level(level, config)
         options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "check": check}
-        self.net = net = NetModule(
+        self._net = net = NetModule(
             level, num_envs, num_robots, device, config, backend, messages=True, **options
         )
+        self.net: NetModule = _NetView(net)
         self._checks_values = check and net.device.type == "cpu"
         with torch.inference_mode(False):  # the state must stay writable in either mode
             examples = map_leaves(_snapshot, {"uplink": uplink, "downlink": downlink, "peer": peer})
             shape = net.num_envs, net.num_robots
             self._courier = Courier(torch, config, shape, examples, hears, device=net.device)
-            self._state = self._courier.init()
+            remedy = "take fewer environments, smaller payloads or a smaller queue_depth"
+            with allocating("the payloads", self._courier._state_bytes(), net.device, remedy):
+                self._state = self._courier.init()
 
     @torch.no_grad()
     def step(
@@ -93,7 +117,7 @@ class Mailboxes:
         Returns:
             The outputs of `NetModule.step`.
         """
-        state, net = self._state, self.net
+        state, net = self._state, self._net
         if reset is not None:
             check_tensor("reset", reset, net.device, [(net.num_envs,)], torch.bool)
             state = self._courier.reset(state, reset)
@@ -109,41 +133,70 @@ class Mailboxes:
                 raise ValueError(
                     f"{route}_bytes has {bad[0]}, expected sizes from 0 to {MAX_MESSAGE_BYTES:,}"
                 )
-        outputs = net.step(poses, reset=reset, snr_db=snr_db, **inputs)
-        self._keep(self._courier.deliver(state, posts, outputs))
+        with net.engine._exclusive:
+            outputs = net.step(poses, reset=reset, snr_db=snr_db, **inputs)
+            self._keep(self._courier.deliver(state, posts, outputs))
         return outputs
 
     def read(self, route: str) -> Mail:
         """The mail on "uplink" or "downlink", [E, R], or on "peer", [E, R receivers, K senders]."""
-        return self._courier.read(self._state, route)
+        with self._net.engine._exclusive:
+            return self._courier.read(self._state, route)
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> None:
         """Empty these environments' mailboxes at once, and reset their network as `NetModule.reset` does."""
-        mask = self.net.env_mask(env_ids)
-        self.net.reset(mask, seed=seed)
-        self._keep(self._courier.reset(self._state, mask))
+        mask = self._net.env_mask(env_ids)
+        with self._net.engine._exclusive:
+            self._net.reset(mask, seed=seed)
+            self._keep(self._courier.reset(self._state, mask))
 
     def reset_mask(self, mask: torch.Tensor) -> None:
         """`reset` for the environments where `mask` [E] is true."""
-        self.net.reset_mask(mask)
-        self._keep(self._courier.reset(self._state, mask))
+        with self._net.engine._exclusive:
+            self._net.reset_mask(mask)
+            self._keep(self._courier.reset(self._state, mask))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the network's state, and of every payload that is held or in flight."""
-        return self.net.state_dict() | {_SAVED + name: tensor.clone() for name, tensor in self._state.items()}
+        with self._net.engine._exclusive:
+            return self._net.state_dict() | {mail.PREFIX + name: x.clone() for name, x in self._state.items()}
 
     def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
         """Continue from a `state_dict` of mailboxes that were built alike, on any device."""
-        ours = {name.removeprefix(_SAVED): x for name, x in saved.items() if name.startswith(_SAVED)}
-        if odd := ours.keys() ^ self._state.keys():
+        network, ours = mail.apart(saved)
+        fields = self._checked({name.removeprefix(mail.PREFIX): x for name, x in ours.items()})
+        with self._net.engine._exclusive:
+            self._net.load_state_dict(network)
+            self._keep(fields)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint of the network and of every payload that is held or in flight, atomically."""
+        with self._net.engine._exclusive:
+            checkpoint = checkpoints.capture(self._net._schema, self._net.state)
+            fields = {**checkpoint.state, **mail.to_arrays(self._state)}
+        write_checkpoint(path, replace(checkpoint, state=fields))
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Continue from a checkpoint of mailboxes that were built alike, from any backend and device."""
+        checkpoint = read_checkpoint(path)
+        network, ours = mail.apart(checkpoint.state)
+        with checkpoints.naming(path), self._net.engine._exclusive:
+            fields = self._checked(mail.from_arrays(ours, self._state))
+            self._net._restore(replace(checkpoint, state=network))
+            self._keep(fields)
+
+    def _checked(self, saved: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Saved mail on this device, once it is known to fit."""
+        if "step" not in saved:
+            raise ValueError("the saved state is of a network without its payloads, expected mailboxes' own")
+        if odd := saved.keys() ^ self._state.keys():
             raise ValueError(
                 f"the saved state is of other mailboxes: only one side has {', '.join(sorted(odd))}"
             )
-        moved = {name: torch.as_tensor(tensor).to(self.net.device) for name, tensor in ours.items()}
+        moved = {name: torch.as_tensor(tensor).to(self._net.device) for name, tensor in saved.items()}
         for name, home in self._state.items():
             check_tensor(f"the saved {name}", moved[name], home.device, [tuple(home.shape)], home.dtype)
-        self.net.load_state_dict({name: x for name, x in saved.items() if not name.startswith(_SAVED)})
-        self._keep(moved)
+        return moved
 
     def _keep(self, state: Mapping[str, torch.Tensor]) -> None:
         """Copy in place, so that a CUDA graph can capture a step."""

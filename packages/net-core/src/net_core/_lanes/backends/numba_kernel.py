@@ -11,9 +11,9 @@ import numba
 import numpy as np
 import torch
 from llvmlite import binding, ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from net_core._lanes.backends.caches import numba_compiled
 from net_core._lanes.backends.launch import Kernel, Tensors
 from net_core._lanes.backends.llvm_source import LANES, function_source
 from net_core._lanes.trace import Program
@@ -36,7 +36,7 @@ def _step_env(
         arrays = [context.make_array(signature.args[i])(context, builder, args[i]).data for i in (1, 2, 3)]
         operands = [*arrays, *args[4:]]
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name.literal_value), operands)
+        builder.call(ir.Function(builder.module, kind, name.literal_value), operands)
 
     return numba.void(name, buffers, numbers, scratch, env, robots), generate
 
@@ -52,7 +52,7 @@ def _compile(source: str, scratch_vectors: int) -> Callable[..., None]:
             _step_env(name, buffers, numbers, scratch, env, robots)  # type: ignore[call-arg]
 
     run.__qualname__ = name  # names the cache file
-    return numba.njit(_SIGNATURE, nogil=True, cache=True)(run)
+    return numba_compiled(run, _SIGNATURE)
 
 
 @cache

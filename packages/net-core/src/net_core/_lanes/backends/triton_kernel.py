@@ -14,6 +14,7 @@ import triton.language as tl
 from triton._C.libtriton import passes
 from triton.compiler import ASTSource
 
+from net_core._lanes.backends.caches import triton_compiled
 from net_core._lanes.backends.launch import Kernel, Tensors
 from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
 from net_core._lanes.trace import Program
@@ -79,8 +80,11 @@ class TritonKernel(Kernel):
         self._compiled = None
         if not interpreting():
             with torch.cuda.device(device):
-                self._compiled = compile_step(program, num_robots, self._tiling)
-                self._compiled[1, 1, 1]  # loads the module now, and not inside somebody's graph capture
+                self._compiled = triton_compiled(
+                    lambda: compile_step(program, num_robots, self._tiling),
+                    load=lambda kernel: kernel[1, 1, 1],  # now, and not inside somebody's graph capture
+                )
+            self._current_stream = triton.runtime.driver.active.get_current_stream
 
     def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
         tensors, widths = self.arguments(state, inputs, outputs)
@@ -96,5 +100,5 @@ class TritonKernel(Kernel):
             return
         index = self.device.index
         with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
-            stream = torch._C._cuda_getCurrentRawStream(index)
+            stream = self._current_stream(index)
             self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], *scalars, stream=stream)

@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `net-core replay FILE | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError, ModuleNotFoundError, ProtocolError) as error:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError, ProtocolError) as error:
         command.error(str(error))
     except KeyboardInterrupt:
         command.exit(130, f"{command.prog}: interrupted\n")

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from net_core import presets
-from net_core._config.checks import check_choice, check_number, check_whole
+from net_core._config.checks import check_name, check_number, check_whole
 from net_core._config.config import NRConfig
 from net_core._config.nr import group_sizes_prb
 from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._config.toml import load_config
 from net_core._model.levels.nr.plan import REFERENCE_PRB
-from net_core._tools.cli._picture import check_picture
+from net_core._tools.cli._picture import check_picture, save_picture
 from net_core._tools.survey import survey
 
 MAX_SAMPLES = 1000
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if args.config.lower().endswith(".toml") or Path(args.config).is_file():
         config = load_config(args.config)
     else:
-        config = getattr(presets, check_choice("the preset", args.config, presets.__all__))()
+        config = getattr(presets, check_name("the preset", args.config, presets.__all__))()
     area_m = _whole_site(config) if args.area_m is None else _checked_area(args.area_m)
     height_m = check_number("--height-m", args.height_m, -MAX_COORDINATE_M, MAX_COORDINATE_M)
     x_m, y_m = _grid(area_m, check_whole("--samples", args.samples, 2, MAX_SAMPLES))
@@ -54,13 +54,13 @@ def run(args: argparse.Namespace) -> None:
         "Downlink SINR at full load": dl_snr_db.max(-1) - 10 * np.log10(1 + others),
         "Uplink SNR, all power in 10 PRBs": snr_db.max(-1),
     }
-    _draw(config, area_m, serving, levels_db, found.gnb_positions_m[0]).savefig(
-        args.out, dpi=100, bbox_inches="tight"
-    )
     for name, db in levels_db.items():
         print("{}: 5% below {:.1f} dB, median {:.1f} dB".format(name, *np.quantile(db, [0.05, 0.5])))
     shares = [f"{cell}: {np.mean(serving == cell):.0%}" for cell in range(snr_db.shape[-1])]
-    print(f"Floor served by each cell: {', '.join(shares)}\nwrote {args.out}")
+    print(f"Floor served by each cell: {', '.join(shares)}", flush=True)
+    figure = _draw(config, area_m, serving, levels_db, found.gnb_positions_m[0])
+    save_picture(figure, args.out, dpi=100, bbox_inches="tight")
+    print(f"wrote {args.out}")
 
 
 def _checked_area(area_m: list[float]) -> Area:

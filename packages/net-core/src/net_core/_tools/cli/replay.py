@@ -13,7 +13,7 @@ from net_core._api.playback import Playback
 from net_core._config.checks import check_whole
 from net_core._config.toml import load_config
 from net_core._model.registry import REGISTERED
-from net_core._tools.cli._picture import check_picture
+from net_core._tools.cli._picture import check_picture, save_picture
 from net_core._tools.explain.account import story
 from net_core._tools.explain.difference import first_difference
 from net_core._tools.explain.journey import Sender, Slowest, follow
@@ -74,15 +74,17 @@ def run(args: argparse.Namespace) -> int:
         for label, rerun in reruns.items():
             for direction, series in rerun.by_direction.items():
                 print(f"{label}, {direction}: {_summary(series)}")
-        if args.plot:
+    try:
+        if damage:
+            raise damage
+        if sender and slowest:
+            _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
+    finally:  # last, so that no number is lost to it
+        if steps and args.plot:
             from net_core._tools.explain.picture import draw
 
-            draw(reruns, f"{args.file.name}: {shape}", args.plot)
+            save_picture(draw(reruns, f"{args.file.name}: {shape}"), args.plot, dpi=110)
             print(f"Drew {args.plot}.")
-    if damage:
-        raise damage
-    if sender and slowest:
-        _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
     return int(difference is not None)
 
 

@@ -1,7 +1,6 @@
 """Draws delay, age of information and cell load over a recording's steps."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +13,7 @@ CELL_STYLES = ("-", "--", ":", "-.", (0, (6, 1)), (0, (1, 3)), (0, (5, 1, 1, 1, 
 PANELS = ("Delay (ms)", "Age of information (ms)", "Load: messages queued", "Load: carrier granted (%)")
 
 
-def draw(reruns: Mapping[str, Rerun], title: str, path: Path) -> None:
+def draw(reruns: Mapping[str, Rerun], title: str) -> Figure:
     """A column for each direction, and a colour for each run."""
     directions = list(dict.fromkeys(name for rerun in reruns.values() for name in rerun.by_direction))
     rows = 3 + any("airtime_s" in rerun.by_direction["uplink"] for rerun in reruns.values())
@@ -35,7 +34,7 @@ def draw(reruns: Mapping[str, Rerun], title: str, path: Path) -> None:
             lines.values(), lines, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9
         )
     figure.suptitle(title, parse_math=False)
-    figure.savefig(path, dpi=110)
+    return figure
 
 
 def _curves(panels: list[Axes], series: Series, run: str, colour: str) -> None:
