@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from net_core import Playback
 from net_gym import NetworkWrapper, VectorNetworkWrapper
@@ -41,6 +42,7 @@ def assert_same_rollout(env, twin, mode=AutoresetMode.NEXT_STEP):
         ("CartPole-v1", {"level": "L2-legacy", "default_action": 1}),
         ("CartPole-v1", {"level": "ORACLE"}),
         ("FrozenLake-v1", {"level": "L2-legacy", "keep_info": True}),
+        ("FrozenLake-v1", {"level": "L2-legacy"}),
         ("Blackjack-v1", {"level": "L2-legacy", "observe_ages": False}),
     ],
 )
@@ -74,6 +76,50 @@ def test_a_native_vector_env_works_and_its_reset_step_sends_nothing():
         env.step(np.ones(E, int))
         offered.append(env.net.counters()["offered"].unique().item())
     assert offered == [1, 2, 0, 1] and env.net.config.control_step_ms == 20
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_only_the_last_info_of_an_episode_passes(mode):
+    def make(steps):
+        return lambda: gymnasium.make("FrozenLake-v1", max_episode_steps=steps, is_slippery=False)
+
+    inner = RecordEpisodeStatistics(SyncVectorEnv([make(2), make(9)], autoreset_mode=mode))
+    env = VectorNetworkWrapper(inner, "L0", control_step_ms=20)
+    assert env.reset(seed=0)[1].keys() == env.step([0, 0])[4].keys() == {"network", "_network"}
+    info = env.step([0, 0])[4]
+    assert info["episode"]["l"].tolist() == [2, 0] and info["_episode"].tolist() == [True, False]
+    last = info.pop("final_info") if mode is AutoresetMode.SAME_STEP else info
+    assert last.pop("prob").tolist() == [1, 0] and last["_prob"].tolist() == [True, False]
+    assert "prob" not in info
+
+
+def test_the_autoreset_mode_is_the_instances_own():
+    inner = SyncVectorEnv(makers("CartPole-v1"), autoreset_mode=AutoresetMode.SAME_STEP)
+    SyncVectorEnv(makers("CartPole-v1"))  # before Gymnasium 1.4, this does what the next line does
+    inner.metadata["autoreset_mode"] = AutoresetMode.NEXT_STEP
+    options = OPTIONS | {"level": "L2-legacy"}
+    env = VectorNetworkWrapper(inner, **options)
+    twin = SyncVectorEnv(makers("CartPole-v1", options), autoreset_mode=AutoresetMode.SAME_STEP)
+    assert_same_rollout(env, twin, AutoresetMode.SAME_STEP)
+    assert env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
+
+
+@pytest.mark.parametrize("kind", ["sync", "vector_entry_point"])
+def test_np_random_seed_repeats_an_unseeded_episode(kind):
+    env = VectorNetworkWrapper(gymnasium.make_vec("CartPole-v1", E, kind), "L2-legacy", **OPTIONS)
+    first = [env.reset(), *(env.step(np.full(E, t % 2)) for t in range(8))]
+    seed = list(env.np_random_seed) if kind == "sync" else env.np_random_seed
+    again = [env.reset(seed=seed), *(env.step(np.full(E, t % 2)) for t in range(8))]
+    assert data_equivalence(first, again, exact=True)
+
+
+def test_an_overloaded_batch_gives_one_warning():
+    env = VectorNetworkWrapper(gymnasium.make_vec("CartPole-v1", E), "L2-legacy", obs_bytes=300_000)
+    env.reset(seed=0)
+    with pytest.warns(UserWarning, match="offers 120 Mbit/s") as caught:
+        for _ in range(600):
+            env.step(np.ones(E, int))
+    assert len(caught) == 1
 
 
 def test_a_missing_period_says_what_to_do():

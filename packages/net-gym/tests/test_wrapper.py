@@ -1,17 +1,20 @@
 import copy
+import re
 import subprocess
 import sys
 import warnings
+from itertools import pairwise
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from net_core import DelayConfig, NRConfig
-from net_gym import NetworkWrapper
+from net_core import ChannelConfig, DelayConfig, NRConfig, RadioMap, SiteConfig
+from net_gym import NetworkWrapper, VectorNetworkWrapper, from_gym
 
 DELAYED = NRConfig(delay=DelayConfig(median_ms=35, log_sigma=0))
 JITTERY = NRConfig(delay=DelayConfig(median_ms=40, log_sigma=1, loss=0.2))
@@ -148,6 +151,12 @@ def test_the_environments_info_passes_only_on_request():
         assert ("step" in env.reset()[1]) == ("step" in env.step(np.zeros(1))[4]) == keep_info
 
 
+def test_an_episodes_last_info_passes_whole():
+    env = NetworkWrapper(gymnasium.wrappers.TimeLimit(Clock(), 3), "L0")
+    env.reset()
+    assert [env.step(np.zeros(1))[4].get("step") for _ in range(3)] == [None, None, 3]
+
+
 def test_a_default_action_fills_the_gaps_that_holding_would_bridge():
     applied = []
     for default_action in (None, np.array([-1.0])):
@@ -180,6 +189,85 @@ def test_a_seed_reproduces_every_episode_and_episodes_differ():
     first, other, again = (rollout(env, seed=seed) for seed in (1, 2, 1))
     assert data_equivalence(first, again, exact=True) and not data_equivalence(first, other)
     assert not data_equivalence(first[:21], first[21:42])
+
+
+def test_np_random_seed_repeats_an_unseeded_episode():
+    env = NetworkWrapper(gymnasium.make("Pendulum-v1"), "L0", JITTERY)
+    first = rollout(env, seed=None)
+    assert data_equivalence(first, rollout(env, seed=env.np_random_seed), exact=True)
+
+
+def test_an_assigned_generator_decides_the_network_and_is_left_alone():
+    envs = [NetworkWrapper(Clock(), "L0", JITTERY) for _ in range(2)]
+    for env in envs:
+        env.np_random = np.random.default_rng(5)
+    assert data_equivalence(*(rollout(env, seed=None) for env in envs), exact=True)
+    assert envs[0].np_random.random() == np.random.default_rng(5).random()
+
+
+def through_json(env):
+    return gymnasium.make(EnvSpec.from_json(env.spec.to_json()))
+
+
+def test_a_spec_in_json_gives_the_same_environment():
+    options = {"default_action": np.float32([0.3]), "other_robots": np.int64(1), "other_bytes": (9, 9)}
+    env = NetworkWrapper(gymnasium.make("Pendulum-v1"), "L0", JITTERY, **options)
+    twin = through_json(env)
+    assert twin.spec == env.spec and data_equivalence(rollout(env), rollout(twin), exact=True)
+
+
+def test_a_spec_in_json_holds_a_radio_map(monkeypatch):
+    monkeypatch.setattr("net_core.Engine.compile", lambda self: None)  # nothing steps
+    radio_map = RadioMap(gain_db=np.random.default_rng(0).uniform(-90, -60, (3, 4)), spacing_m=10)
+    config = NRConfig(
+        site=SiteConfig(gnb_positions_m=[(0, 0, 8)], channel=ChannelConfig(radio_map=radio_map))
+    )
+    env = NetworkWrapper(gymnasium.make("Pendulum-v1"), config=config)
+    assert through_json(env).net.config == env.net.config
+
+
+@pytest.mark.parametrize(("name", "direction"), [("obs_bytes", "uplink"), ("action_bytes", "downlink")])
+@pytest.mark.parametrize("episode_steps", [10, 1000])
+def test_a_lasting_overload_gives_one_warning_with_both_rates(name, direction, episode_steps):
+    clock = gymnasium.wrappers.TimeLimit(Clock(), episode_steps)
+    env = NetworkWrapper(clock, "L2-legacy", distance_m=5, **{name: 1_500_000})
+    with pytest.warns(UserWarning, match=f"{direction} is overloaded.* offers 600 Mbit/s") as caught:
+        seen = rollout(env, 600)
+    assert len(caught) == 1 and caught[0].filename == __file__ and "keep_newest" in str(caught[0].message)
+    if episode_steps > 600:  # against the arrivals that the first 5 s show, each of 12 Mbit
+        delays_s = [result[-1]["network"][name.replace("bytes", "delay_s")] for result in seen[:251]]
+        arrivals = sum(now != before for before, now in pairwise(delays_s))
+        carried_mbps = float(re.search(r"carried (\S+) Mbit/s", str(caught[0].message))[1])
+        assert arrivals > 0 and carried_mbps == pytest.approx(arrivals * 12 / 5, rel=0.05)
+
+
+def away(first, last):
+    return lambda env: (1e4 if first <= len(env.applied) < last else 10.0, 0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("level", "options"),
+    [
+        ("L2-legacy", {"obs_bytes": 2000}),
+        ("L2-legacy", {"position_fn": away(0, 175)}),
+        ("L2-legacy", {"position_fn": away(350, 650)}),
+        ("L2-legacy", {"obs_bytes": 100_000, "distance_m": 5, "config": {"queue_policy": "keep_newest"}}),
+        ("L0", {"config": NRConfig(delay=DelayConfig(loss=0.9))}),
+        ("NOCOMM", {}),
+    ],
+)
+def test_a_passing_overload_or_an_intended_loss_gives_no_warning(level, options):
+    rollout(NetworkWrapper(Clock(), level, **options), 700)
+
+
+@pytest.mark.parametrize("wrap", [NetworkWrapper, VectorNetworkWrapper, from_gym])
+def test_a_pettingzoo_environment_is_named_as_one(wrap):
+    class Agents(pytest.importorskip("pettingzoo").ParallelEnv):
+        pass
+
+    with pytest.raises(TypeError, match=r"Agents of PettingZoo.*Mailboxes"):
+        wrap(Agents())
 
 
 def test_terminated_and_truncated_stay_distinct():

@@ -1,21 +1,58 @@
 """The tasks as Gymnasium and PettingZoo environments, on the kinematic simulator."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from fleet_envs._kinematic import KinematicFleet
+from net_core import NRConfig, config_from_dict, config_to_dict
 from net_gym import FleetEnv, FleetVectorEnv
 
 if TYPE_CHECKING:
     from net_gym.pettingzoo import FleetParallelEnv
 
 
-class TaskEnv(FleetEnv):
+class _PlainSpec:
+    """Keeps the arguments in `spec` as JSON would give them back, so that a data set can store it."""
+
+    _spec: EnvSpec | None = None
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        self._spec = spec and replace(spec, kwargs=json.loads(json.dumps(spec.kwargs, default=_plain)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, NRConfig):
+        return config_to_dict(value)
+    if isinstance(value, AutoresetMode):
+        return value.value
+    return str(value) if isinstance(value, torch.device) else value.tolist()
+
+
+def _fleet(task_id: str, num_envs: int, config: Any = None, **options: Any) -> KinematicFleet:
+    config = config_from_dict(config) if isinstance(config, Mapping) else config
+    return KinematicFleet(task_id, num_envs, config=config, **options)
+
+
+class TaskEnv(_PlainSpec, FleetEnv):
     """What `gymnasium.make` builds, before it adds the time limit. `options` are `KinematicFleet`'s."""
 
     def __init__(self, task_id: str, render_mode: str | None = None, **options: Any) -> None:
-        super().__init__(KinematicFleet(task_id, 1, **options), render_mode=render_mode)
+        super().__init__(_fleet(task_id, 1, **options), render_mode=render_mode)
+
+
+class TaskVectorEnv(_PlainSpec, FleetVectorEnv):
+    pass
 
 
 def vector_env(
@@ -30,8 +67,8 @@ def vector_env(
     **options: Any,
 ) -> FleetVectorEnv:
     """What `gymnasium.make_vec` builds."""
-    return FleetVectorEnv(
-        KinematicFleet(task_id, num_envs, **options),
+    return TaskVectorEnv(
+        _fleet(task_id, num_envs, **options),
         max_episode_steps=max_episode_steps,
         autoreset_mode=autoreset_mode,
         as_tensors=as_tensors,
@@ -53,6 +90,6 @@ def parallel_env(
     """
     from net_gym.pettingzoo import FleetParallelEnv
 
-    fleet = KinematicFleet(task_id, 1, **options)
+    fleet = _fleet(task_id, 1, **options)
     steps = fleet.task.episode_steps if max_episode_steps is None else max_episode_steps
     return FleetParallelEnv(fleet, max_episode_steps=steps, render_mode=render_mode)

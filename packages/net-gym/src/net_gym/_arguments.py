@@ -1,11 +1,16 @@
-"""Reads what callers pass to `reset` and `step`."""
+"""Reads what callers pass to constructors, `reset` and `step`."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
+from gymnasium import Env
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from net_core import NRConfig, config_to_dict
 
 Seeds = dict[int, int]  # by environment
 
@@ -13,6 +18,17 @@ Seeds = dict[int, int]  # by environment
 def to_numpy(value: Any) -> np.ndarray:
     """Also for a tensor that is on a GPU or carries a gradient."""
     return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def to_plain(value: Any) -> Any:
+    """An argument as JSON would give it back, for an `EnvSpec`."""
+    if isinstance(value, NRConfig):
+        value = config_to_dict(value)
+    if isinstance(value, Mapping):
+        return {key: to_plain(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_plain(part) for part in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -31,11 +47,29 @@ def seeds_by_env(seed: Any, num_envs: int) -> Seeds:
     return {env: check_count("seed", one, 0) % 2**64 for env, one in enumerate(seeds) if one is not None}
 
 
-def with_first_seeds(seeds: Seeds, chosen: np.ndarray, started: np.ndarray) -> Seeds:
-    """The seeds of the `chosen` environments, with random ones for those that have never `started`."""
-    new = np.flatnonzero(chosen & ~started).tolist()
-    drawn = np.random.default_rng().integers(2**63, size=len(new)).tolist() if new else []
-    return dict(zip(new, drawn, strict=True)) | {env: seed for env, seed in seeds.items() if chosen[env]}
+def with_first_seeds(
+    seeds: Seeds, chosen: np.ndarray, started: np.ndarray, owner: Env | VectorEnv | None
+) -> Seeds:
+    """The seeds of the `chosen` environments.
+
+    One that has none and has never `started` takes its `owner`'s `np_random_seed`, so that a reset with
+    that seed repeats its first episode. Without an owner, it takes a random one.
+    """
+    if new := [env for env in np.flatnonzero(chosen & ~started).tolist() if env not in seeds]:
+        own = seeds_by_env(_own_seed(owner), len(chosen))
+        seeds = seeds | {env: own[env] for env in new}
+    return {env: seed for env, seed in seeds.items() if chosen[env]}
+
+
+def _own_seed(owner: Any) -> int | list[int]:
+    def known(seed: int, generator: np.random.Generator) -> int:
+        """A generator that was assigned has the seed -1. Its copy is drawn from, to leave it as it is."""
+        return seed if seed >= 0 else int(deepcopy(generator).integers(2**63))
+
+    if owner is None:
+        return known(-1, np.random.default_rng())
+    seed, generator = owner.np_random_seed, owner.np_random
+    return known(seed, generator) if np.ndim(seed) == 0 else list(map(known, seed, generator))
 
 
 def reset_mask(options: dict[str, Any] | None, num_envs: int) -> np.ndarray:
@@ -53,7 +87,7 @@ def check_mask(shape: tuple[int, ...], is_bool: bool, num_envs: int) -> None:
         raise ValueError(f"options['reset_mask'] {came}, expected {num_envs} booleans")
 
 
-def autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+def check_autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
     names = [known.value for known in AutoresetMode]
     if not isinstance(mode, AutoresetMode) and mode not in names:
         raise ValueError(f"autoreset_mode is {mode!r}, expected an AutoresetMode or one of {names}")

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Env
 from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
 
 from net_gym._arguments import Seeds, check_count, to_numpy, with_first_seeds
 from net_gym._fleet import Fleet
@@ -33,9 +35,9 @@ class Episodes:
             self._steps = torch.zeros(fleet.num_envs, dtype=torch.int64, device=fleet.device)
             self.ended = torch.zeros_like(self._steps, dtype=torch.bool)
 
-    def start(self, chosen: np.ndarray, seeds: Seeds) -> None:
-        """`restart`, from the host and with seeds."""
-        if seeds := with_first_seeds(seeds, chosen, self.started):
+    def start(self, chosen: np.ndarray, seeds: Seeds, owner: Env | VectorEnv | None = None) -> None:
+        """`restart`, from the host and with seeds. A first episode without one takes that of `owner`."""
+        if seeds := with_first_seeds(seeds, chosen, self.started, owner):
             self.fleet.seed(seeds)
         self.restart(torch.tensor(chosen, device=self.fleet.device))
         self.started |= chosen

@@ -31,7 +31,7 @@ class FleetEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._episodes.start(np.ones(1, bool), seeds_by_env(seed, 1))
+        self._episodes.start(np.ones(1, bool), seeds_by_env(seed, 1), self)
         return first_row(self.fleet.observe().flatten(1)), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

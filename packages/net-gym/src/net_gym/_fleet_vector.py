@@ -10,12 +10,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from net_core import NetModule
-from net_gym import _arguments
-from net_gym._arguments import check_mask, reset_mask, seeds_by_env, to_numpy
+from net_gym._arguments import check_autoreset_mode, check_mask, reset_mask, seeds_by_env, to_numpy
 from net_gym._episodes import Episodes, Tensors, flat_space
 from net_gym._fleet import Fleet
+from net_gym._info import Info
 
-Info = dict[str, Any]
 _INFO = "info."
 
 
@@ -43,7 +42,7 @@ class FleetVectorEnv(VectorEnv):
         cuda_graph: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self._mode, self._as_tensors = _arguments.autoreset_mode(autoreset_mode), as_tensors
+        self._mode, self._as_tensors = check_autoreset_mode(autoreset_mode), as_tensors
         self._episodes = Episodes(fleet, max_episode_steps, render_mode)
         self.fleet, self.num_envs, self.dt, self.render_mode = fleet, fleet.num_envs, fleet.dt, render_mode
         self.metadata = self._episodes.metadata | {"autoreset_mode": self._mode, "torch": as_tensors}
@@ -62,7 +61,7 @@ class FleetVectorEnv(VectorEnv):
             self._episodes.restart(mask.to(self.fleet.device))
         else:
             seeds = seeds_by_env(seed, self.num_envs)
-            self._episodes.start(reset_mask(options, self.num_envs), seeds)
+            self._episodes.start(reset_mask(options, self.num_envs), seeds, self)
             super().reset(seed=seeds.get(0))
         obs = self.fleet.observe().flatten(1)
         return obs if self._as_tensors else to_numpy(obs), {}

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
+from net_gym._kinds import refuse_pettingzoo
+
 
 def from_gym(env: Any, *, api: Literal["v21", "v26"] | None = None, **kwargs: Any) -> gymnasium.Env:
     """A legacy Gym environment as a Gymnasium one, in which a time limit arrives as `truncated`.
@@ -17,6 +19,7 @@ def from_gym(env: Any, *, api: Literal["v21", "v26"] | None = None, **kwargs: An
         api: "v21" if `step` returns four values, "v26" if five. None tells from `reset`'s arguments.
         kwargs: For `gym.make`, with an id. A four-tuple environment takes `render_mode` as well.
     """
+    refuse_pettingzoo(env)
     import gym
     from shimmy.openai_gym_compatibility import GymV21CompatibilityV0, GymV26CompatibilityV0
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Env, Space
+from gymnasium.vector import VectorEnv
 
 from net_core import Courier, NetModule, NRConfig
 from net_gym._arguments import Seeds, check_count, to_numpy, with_first_seeds
+from net_gym._overload import OverloadWatch
 from net_gym._spaces import Codec, Leaves, space_with_ages, with_ages
 from net_wire import Version, check_protocol
 
@@ -68,7 +70,7 @@ class Link:
         self.net = NetModule(level, envs, robots, "cpu", config, messages=True)
         check_protocol("net-gym", PROTOCOL)
         check_protocol("net-gym", PROTOCOL, "net-core", self.net.engine.protocol)
-        self.instant = level in ("off", "ORACLE")
+        self.instant = self.net.engine.level in ("off", "ORACLE")
 
         angles = np.linspace(0, 2 * np.pi, robots, endpoint=False)
         ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
@@ -87,6 +89,7 @@ class Link:
             self._own_bytes[route] = sizes[:, :1]
         self.net.engine.checked(self._inputs)
         self._outputs = self.net.blank_outputs()
+        self._overload = OverloadWatch(self.net, [int(sizes[0, 0]) for sizes in self._own_bytes.values()])
 
         uplink = self._obs_codec.blank | ({_ACTION_AGE: np.zeros((), np.float32)} if observe_ages else {})
         examples = {"uplink": uplink, "downlink": self._default or self._action_codec.blank}
@@ -106,14 +109,15 @@ class Link:
         vars(self).update(saved)
         self._make_views()
 
-    def reset(self, chosen: np.ndarray, seeds: Seeds) -> None:
+    def reset(self, chosen: np.ndarray, seeds: Seeds, env: Env | VectorEnv) -> None:
         """Start an episode in the `chosen` environments [E]. One with a seed draws as it would alone."""
         self.net.reset_mask(torch.from_numpy(chosen.copy()))
-        if seeds := with_first_seeds(seeds, chosen, self.started):
+        if seeds := with_first_seeds(seeds, chosen, self.started, env):
             self.net.reset(list(seeds), seed=0)
             words = np.array([(seed % 2**32, seed >> 32, 0) for seed in seeds.values()], np.uint32)
             self.net.state["env"][list(seeds), :3] = torch.from_numpy(words.view(np.int32))
         self.started |= chosen
+        self._overload.reset(chosen)
         self._state = self._courier.reset(self._state, chosen)
         self._read()
 
@@ -152,6 +156,7 @@ class Link:
         self.net.engine.launch(self.net.state, self._inputs, self._outputs)  # the inputs are checked
         self._state = self._courier.deliver(self._state, self._posts, self._output_views)
         self._read()
+        self._overload.add(self._output_views)
 
     def observation(self, true_obs: Any) -> Any:
         """What the server holds, while the robot sees `true_obs`."""

@@ -1,13 +1,15 @@
 """Finds an environment's control period."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from net_core import NRConfig
+from net_core import NRConfig, config_from_dict
 
 _NAMES = "dt", "tau"  # in seconds. `render_fps` is no guide: board games have one too.
 
@@ -26,11 +28,13 @@ def own_period_ms(env: gymnasium.Env | VectorEnv) -> float | None:
     return None
 
 
-def link_config(env: gymnasium.Env | VectorEnv, config: NRConfig | None, step_ms: float | None) -> NRConfig:
+def link_config(env: gymnasium.Env | VectorEnv, config: Any, step_ms: float | None) -> NRConfig:
     """`config` with a downlink, and with the period that the caller gave or the environment has."""
     config = NRConfig() if config is None else config
+    if isinstance(config, Mapping):
+        config = config_from_dict(config)
     if not isinstance(config, NRConfig):
-        raise ValueError(f"config is {config!r}, expected an NRConfig")
+        raise ValueError(f"config is {config!r}, expected an NRConfig or a dict of its settings")
     configured_ms = None if config.control_step_ms == NRConfig.control_step_ms else config.control_step_ms
     if step_ms is None:
         step_ms = own_period_ms(env) or configured_ms

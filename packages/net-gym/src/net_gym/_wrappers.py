@@ -1,6 +1,6 @@
 """Wrappers that put the network between an environment and its policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, SupportsFloat
 
@@ -12,11 +12,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 
 from net_core import NetModule, NRConfig
-from net_gym._arguments import autoreset_mode, reset_mask, seeds_by_env, to_numpy
+from net_gym._arguments import reset_mask, seeds_by_env, to_numpy, to_plain
+from net_gym._info import Info, only_rows
+from net_gym._kinds import own_autoreset_mode, refuse_device_arrays, refuse_pettingzoo
 from net_gym._link import Link
 from net_gym._period import link_config
-
-Info = dict[str, Any]
 
 
 class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
@@ -29,7 +29,8 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
     Args:
         env: Its spaces are arrays or discrete, or Dicts and Tuples of those.
         level: One of `net_core.LEVELS`. "ORACLE" and "off" give the unwrapped rollout.
-        config: None for the defaults. Its control period is set, and its downlink switched on.
+        config: An `NRConfig` or a dict of its settings. Its control period is set, and its downlink
+            switched on.
         control_step_ms: The time that one step stands for. None takes the environment's `dt` or `tau`.
         distance_m: From the base station, or a site's first, for all robots.
         position_fn: The robot's own position [2 or 3] in metres, from `env`, before each step.
@@ -40,14 +41,15 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         observe_ages: Add the observation's age, the age of the robot's action when it was captured, and
             `obs_empty`. A float vector grows by three, a Dict gains "network", and any other observation
             becomes a Dict of "obs" and "network".
-        keep_info: Pass on the environment's own `info`, which is not delayed and may reveal its state.
+        keep_info: Pass on the environment's own `info` in every step, and not only in an episode's last. It
+            is not delayed, and may reveal the state.
     """
 
     def __init__(
         self,
         env: gymnasium.Env,
         level: str = "L2",
-        config: NRConfig | None = None,
+        config: NRConfig | Mapping[str, Any] | None = None,
         *,
         control_step_ms: float | None = None,
         distance_m: float = 30.0,
@@ -60,6 +62,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         observe_ages: bool = False,
         keep_info: bool = False,
     ) -> None:
+        refuse_pettingzoo(env)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(
                 f"env is a {type(env).__name__}, expected a gymnasium.Env. Use VectorNetworkWrapper for a "
@@ -68,9 +71,8 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         options: dict[str, Any] = {"distance_m": distance_m, "position_fn": position_fn}
         options |= {"other_robots": other_robots, "other_bytes": other_bytes, "observe_ages": observe_ages}
         options |= {"obs_bytes": obs_bytes, "action_bytes": action_bytes, "default_action": default_action}
-        RecordConstructorArgs.__init__(
-            self, level=level, config=config, control_step_ms=control_step_ms, keep_info=keep_info, **options
-        )
+        rest = {"level": level, "config": config, "control_step_ms": control_step_ms, "keep_info": keep_info}
+        RecordConstructorArgs.__init__(self, **to_plain(rest | options))
         gymnasium.Wrapper.__init__(self, env)
         config = link_config(env, config, control_step_ms)
         self._link = Link((), env.observation_space, env.action_space, level, config, **options)
@@ -85,21 +87,21 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         seeds = seeds_by_env(seed, 1)
         obs, info = self.env.reset(seed=seed, options=options)
-        self._link.reset(np.ones(1, bool), seeds)
-        return self._as_seen(obs, info)
+        self._link.reset(np.ones(1, bool), seeds, self.env)
+        return self._as_seen(obs, info, self._keeps_info)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
         if not self._link.started[0]:
             raise ResetNeeded("call reset before step")
         obs, reward, terminated, truncated, info = self.env.step(self._link.open_step(self.env, action))
         self._link.close_step()
-        obs, info = self._as_seen(obs, info)
+        obs, info = self._as_seen(obs, info, self._keeps_info or terminated or truncated)
         return obs, reward, terminated, truncated, info
 
-    def _as_seen(self, obs: Any, info: Info) -> tuple[Any, Info]:
+    def _as_seen(self, obs: Any, info: Info, whole: bool) -> tuple[Any, Info]:
         self._link.capture(obs)
         report = {name: value.item() for name, value in self._link.report().items()}
-        return self._link.observation(obs), (info if self._keeps_info else {}) | {"network": report}
+        return self._link.observation(obs), (info if whole else {}) | {"network": report}
 
 
 class VectorNetworkWrapper(VectorWrapper):
@@ -113,7 +115,7 @@ class VectorNetworkWrapper(VectorWrapper):
         self,
         env: VectorEnv,
         level: str = "L2",
-        config: NRConfig | None = None,
+        config: NRConfig | Mapping[str, Any] | None = None,
         *,
         control_step_ms: float | None = None,
         distance_m: float = 30.0,
@@ -126,14 +128,15 @@ class VectorNetworkWrapper(VectorWrapper):
         observe_ages: bool = False,
         keep_info: bool = False,
     ) -> None:
+        refuse_pettingzoo(env)
         if not isinstance(env, VectorEnv):
             raise TypeError(
                 f"env is a {type(env).__name__}, expected a VectorEnv: use NetworkWrapper for one"
             )
-        if env.metadata.get("torch") or env.metadata.get("jax"):
-            raise TypeError("env returns device arrays, expected NumPy: use Mailboxes to stay on a device")
         super().__init__(env)
-        self._mode = autoreset_mode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = own_autoreset_mode(env)
+        metadata = {key: value for key, value in env.metadata.items() if key not in ("torch", "jax")}
+        self.metadata = metadata | {"autoreset_mode": self._mode}
         self._link = Link(
             (env.num_envs,),
             env.single_observation_space,
@@ -163,10 +166,11 @@ class VectorNetworkWrapper(VectorWrapper):
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         seeds, chosen = seeds_by_env(seed, self.num_envs), reset_mask(options, self.num_envs)
         obs, info = self.env.reset(seed=seed, options=options)
-        self._link.reset(chosen, seeds)
+        refuse_device_arrays(self.env, obs)
+        self._link.reset(chosen, seeds, self.env)
         self._ended &= ~chosen
         self._link.capture(obs)
-        return self._link.observation(obs), self._info(info, chosen)
+        return self._link.observation(obs), self._info(info if self._keeps_info else {}, chosen)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         link = self._link
@@ -177,21 +181,29 @@ class VectorNetworkWrapper(VectorWrapper):
         ended, final = to_numpy(terminated | truncated), {}
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             final = self._final(obs, info, ended)
-            link.reset(ended, {})
+            link.reset(ended, {}, self.env)
         elif self._mode is AutoresetMode.NEXT_STEP and self._ended.any():
-            link.reset(self._ended, {})  # this was their reset, so what they just sent never was
+            link.reset(self._ended, {}, self.env)  # this was their reset, so what they just sent never was
         self._ended = ended
         link.capture(obs)
-        info = self._info(info, np.ones_like(ended)) | final
+        info = self._info(self._passed(info, ended), np.ones_like(ended)) | final
         return link.observation(obs), rewards, terminated, truncated, info
 
+    def _passed(self, info: Info, ended: np.ndarray) -> Info:
+        """The part of a step's `info` that cannot help the policy: that of the episodes that `ended`."""
+        if self._keeps_info:
+            return info
+        if self._mode is AutoresetMode.SAME_STEP:  # these rows are the next episode's, but for the statistics
+            info = {key: info[key] for key in ("episode", "_episode") if key in info}
+        return only_rows(info, ended) if ended.any() else {}
+
     def _info(self, info: Info, rows: np.ndarray) -> Info:
-        """`info` as the server sees it, with the network's report for `rows`, in Gymnasium's masked form."""
+        """`info` with the network's report for `rows`, in Gymnasium's masked form."""
         report = {}
         for name, values in self._link.report().items():
             report[name] = rows * (values if values.dtype == bool else values.astype(float))
             report[f"_{name}"] = rows.copy()
-        return (info if self._keeps_info else {}) | {"network": report, "_network": rows.copy()}
+        return info | {"network": report, "_network": rows.copy()}
 
     def _final(self, obs: Any, info: Info, ended: np.ndarray) -> Info:
         """The last observation and info of the episodes that ended in this step."""
