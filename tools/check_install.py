@@ -1,7 +1,8 @@
 """Installs and runs the packages as a user would, each case in a clean environment outside the checkout.
 
-The case "mjx" installs fleet-envs[mjx] from wheels, with the newest JAX, Brax and MuJoCo, and trains. "git"
-does the same from this repository's last commit. A package's name installs it alone and runs its README.
+The case "mjx" installs fleet-envs[mjx] from wheels, and trains. "git" does the same from this repository's
+last commit. A package's name installs it alone and runs its README. Versions come from locks/install.txt,
+which has the newest JAX, Brax and MuJoCo that were allowed when it was refreshed.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 from release import PACKAGES, ROOT, build
 
 CASES = ["mjx", "git", *PACKAGES]
+LOCK = ROOT / "locks/install.txt"
 MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
 
 
@@ -30,7 +32,7 @@ def run(folder: Path, *command: str | Path) -> None:
 
 
 def pip(folder: Path, python: str | Path, *arguments: str | Path) -> None:
-    run(folder, sys.executable, "-m", "pip", "--python", python, *arguments, "-q", "-c", "../constraints.txt")
+    run(folder, sys.executable, "-m", "pip", "--python", python, *arguments, "-q", "-c", LOCK)
 
 
 def fill_dist(work: Path) -> None:
@@ -81,7 +83,6 @@ def main() -> None:
     if unknown := set(cases) - set(CASES):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as work:
-        Path(work, "constraints.txt").write_text("torch==2.13.0\n", encoding="utf-8")
         for case in cases:
             start = time.monotonic()
             check(case, Path(work))

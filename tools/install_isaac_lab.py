@@ -11,6 +11,7 @@ PHYSICS = ["newton[sim]==1.6.1", "warp-lang==1.17.0", "usd-exchange==3.0.1", "ne
 IMPORTED = ["gymnasium", "lazy-loader", "packaging", "prettytable", "rich", "scipy", "tqdm", "trimesh"]
 STOCK_TASKS = ["hydra-core", "pyyaml"]
 TRAINING = ["rsl-rl-lib==5.5.1"]
+REQUIREMENTS = [*PHYSICS, *IMPORTED, *STOCK_TASKS, *TRAINING]
 
 
 def pip_install(*arguments: str) -> None:
@@ -20,5 +21,5 @@ def pip_install(*arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    pip_install(*PHYSICS, *IMPORTED, *STOCK_TASKS, *TRAINING)
+    pip_install(*REQUIREMENTS)
     pip_install("--no-deps", "--ignore-requires-python", "isaaclab==3.0.0")

@@ -22,6 +22,8 @@ SUITES = {
     "net-wire": "package.net-wire:test",
     "docs": "docs:build",
 }
+# This environment has a Hatch of its own, since the one that started it need not be on PATH.
+HATCH_RUN = [sys.executable, "-m", "hatch", "run"]
 # Without bytecode on disk, each process that a test starts would compile torch again.
 UNSET = ("HATCH_ENV_ACTIVE", "PYTHONDONTWRITEBYTECODE")
 # Most tests compile for longer than they run, so their compilers skip optimising. The comparison of backends,
@@ -38,10 +40,12 @@ def variables() -> dict[str, str]:
 
 def run(name: str) -> bool:
     start = time.monotonic()
-    command = ["hatch", "run", *SUITES[name].split()]
+    command = [*HATCH_RUN, *SUITES[name].split()]
     settings = variables() | COMPILERS.get(name, QUICK_NUMBA | QUICK_XLA)
     done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(f"\n# {name}: {' '.join(command)} ({time.monotonic() - start:.0f} s)\n{done.stdout}", flush=True)
+    print(
+        f"\n# {name}: hatch run {SUITES[name]} ({time.monotonic() - start:.0f} s)\n{done.stdout}", flush=True
+    )
     return done.returncode == 0
 
 
@@ -54,7 +58,7 @@ def main() -> None:
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
     names = ["isaac"] * args.isaac + (args.suites or list(SUITES)[1:])
     if {"net-core", "backends"} <= set(names):  # they share an environment, and must not both create it
-        subprocess.run(["hatch", "run", "package.net-core:python", "-V"], env=variables(), check=True)
+        subprocess.run([*HATCH_RUN, "package.net-core:python", "-V"], env=variables(), check=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         failed = [name for name, passed in zip(names, pool.map(run, names), strict=True) if not passed]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
