@@ -46,7 +46,9 @@ def install(case: str, args: argparse.Namespace, folder: Path) -> None:
     resolution = ["--resolution", RESOLUTIONS[args.versions], "--constraint", limits]
     uv("pip", "compile", "-", *wheels, *resolution, "--no-annotate", "--output-file", pins, lines=needs)
     names = {Requirement(line).name.lower() for line in needs}
-    print(*(x for x in pins.read_text(encoding="utf-8").splitlines() if x.split("==")[0] in names), flush=True)
+    print(
+        *(x for x in pins.read_text(encoding="utf-8").splitlines() if x.split("==")[0] in names), flush=True
+    )
     uv("pip", "install", *wheels, "--requirement", pins, *TEST_TOOLS)
     ours = {f"--editable={ROOT / 'packages' / Requirement(name).name}" for name in with_siblings(case)}
     uv("pip", "install", "--python", folder, "--no-deps", *sorted(ours))
