@@ -29,15 +29,13 @@ def torch_rollout(setup, plan):
 
 
 def jax_rollout(setup, plan):
-    """The same with the environment that Brax gets, under its `pmap`."""
+    """The same with the trainer's environment in JAX, over this process's devices."""
     import jax
 
-    from fleet_envs.mjx import MJXFleetEnv
-    from fleet_envs.mjx._ppo import training_env
+    from fleet_envs.mjx._ppo import fleet_keys
 
-    task, devices = setup.task, jax.local_device_count()
-    env = MJXFleetEnv(setup.task_id, level=setup.level, num_robots=setup.robots)
-    env = training_env(env, plan.envs, setup.seed)
+    with _simulators.open_simulator(setup, plan) as simulator:
+        task, env = setup.task, simulator.trainer._env
 
     def step(state, _):
         state = env.step(state, task.scripted_policy(state.obs))
@@ -45,13 +43,10 @@ def jax_rollout(setup, plan):
 
     def rollout(keys):
         state, steps = jax.lax.scan(step, env.reset(keys), length=task.episode_steps + 20)
-        by_fleet = {
-            name: x.swapaxes(0, 1).reshape(len(keys) // setup.robots, -1) for name, x in steps.items()
-        }
+        by_fleet = {name: x.swapaxes(0, 1).reshape(len(keys), -1) for name, x in steps.items()}
         return by_fleet | {f"network_{name}": words for name, words in state.data.network.items()}
 
-    robots = plan.envs * setup.robots // (devices * jax.process_count())
-    arrays = jax.pmap(rollout, axis_name="i")(np.zeros((devices, robots, 2), np.uint32))
+    arrays = jax.pmap(rollout)(fleet_keys(plan.envs, setup.robots, setup.seed))
     jax.config.update("jax_disable_most_optimizations", jax.process_count() > 1)  # for the one update
     return {name: np.concatenate(np.asarray(array)) for name, array in arrays.items()}
 

@@ -9,11 +9,13 @@ import pytest
 from matplotlib.image import imread
 from PIL import Image
 
-from fleet_envs import load_policy, make_task
+from fleet_envs import KinematicFleet, load_policy, make_task
 from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
 from fleet_envs._commands.options import BACKENDS, _network
 from fleet_envs._run_folder import last_checkpoint
+from fleet_envs._setup import Setup, make_plan
+from fleet_envs._simulators import open_simulator
 from fleet_envs._tasks import TASKS
 from net_core import LEVELS, NetModule, presets
 
@@ -34,7 +36,7 @@ def test_a_misspelt_option_gets_a_suggestion_before_any_simulator_loads():
     [
         ("evl", "Did you mean 'eval'?"),
         ("run --level L2legacy", "Did you mean 'L2-legacy'?"),
-        ("eval --level L2 oracle", "Did you mean 'ORACLE'?"),
+        ("eval --level L2 orakle", "Did you mean 'ORACLE'?"),
         ("train crossing", "Did you mean 'Crossing-v0'?"),
         ("eval --preset lana", "Did you mean 'lena'?"),
         ("run --sim kinematik", "Did you mean 'kinematic'?"),
@@ -93,6 +95,20 @@ def test_each_column_of_eval_takes_what_its_level_reads(tmp_path):
     assert networks["L2-legacy"]["uplink"]["messages"]["delivered"] == 0
 
 
+def test_names_take_any_letter_case(tmp_path):
+    options = "hazard-V0 --sim Kinematic --backend AUTO --robots 1 --episodes 1"
+    main(f"Eval {options} --level OFF l2-LEGACY --preset LENA --out {tmp_path}".split())
+    report = json.loads((tmp_path / "eval.json").read_text())
+    assert list(report["networks"]) == ["off", "L2-legacy", "lena"]
+    assert [report["options"][name] for name in ("task", "sim", "backend")] == [
+        "Hazard-v0",
+        "kinematic",
+        "auto",
+    ]
+    fleet = KinematicFleet("CROSSING-v0", level="Off")
+    assert (fleet.task.id, fleet.net.level) == ("Crossing-v0", "off")
+
+
 def test_the_backends_are_those_of_the_engine():
     with pytest.raises(ValueError, match=f"one of {', '.join(map(repr, BACKENDS))}$"):
         NetModule("L0", 1, 1, "cpu", backend="?")
@@ -144,12 +160,16 @@ def test_eval_reports_both_directions_on_each_network(tmp_path, capsys):
     assert (
         silent["uplink"]["dropped_share"]["value"] > 0.9 and silent["uplink"]["messages"]["queued"] <= 3 * 4
     )
+    shares = [silent["uplink"][f"{fate}_share"]["value"] for fate in ("delivered", "dropped", "queued")]
+    assert shares[0] == 0 and sum(shares) == pytest.approx(1)
     for direction in ("uplink", "downlink"):
         fates, median = lena[direction]["messages"], lena[direction]["delay_p50_s"]
         assert fates.pop("offered") == sum(fates.values()) and fates["delivered"]
         assert 0 < median["low"] <= median["value"] <= median["high"] < 1
     assert lena["return"]["value"] == pytest.approx(np.mean(lena["return"]["episodes"]))
-    row = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("return"))
+    rows = {line.partition("  ")[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert rows["uplink delivered (%)"].split()[3:5] == ["-", "0"] and "uplink still queued (%)" in rows
+    row = rows["return"]
     assert row.count("[") == 3 and float(row.split()[1]) == pytest.approx(off["return"]["value"], rel=0.01)
 
 
@@ -190,9 +210,29 @@ def trained(tmp_path_factory):
 
 
 def test_training_goes_on_from_the_stored_weights_and_normaliser(trained):
-    start = load_checkpoint(trained / "checkpoints" / "0000000040.npz")  # as Brax first reported them
-    np.testing.assert_equal(start.arrays, last_checkpoint(GOLDEN / "0.2-mjx").arrays)
+    start = load_checkpoint(trained / "checkpoints" / "0000000040.npz")
+    stored = last_checkpoint(GOLDEN / "0.2-mjx").arrays
+    np.testing.assert_equal({name: start.arrays[name] for name in stored}, stored)
     assert last_checkpoint(trained).arrays["normalizer/count/lo"] == 40 * 3 + 32000 * 4
+
+
+def test_adam_goes_on_in_a_resumed_run(trained, tmp_path, capsys):
+    options = "--level off --envs 4 --steps 40 --evals 0"
+    main(["train", "--resume", str(trained), *options.split(), "--out", str(tmp_path)])
+    before, after = (last_checkpoint(folder).arrays for folder in (trained, tmp_path))
+    assert (before["adam/1/0/count"], after["adam/1/0/count"]) == (100 * 64, 101 * 64)
+    name = "adam/1/0/nu/policy/params/hidden_1/kernel"  # a running mean of squares, which decays by 0.999
+    assert (after[name] >= 0.999**65 * before[name]).all() and before[name].min() > 0
+    assert "afresh" not in capsys.readouterr().err
+
+
+def test_a_seed_trains_the_policy_that_it_did_in_braxs_own_loop(tmp_path):
+    """Release 0.2.0 called Brax's `train`. The level is one whose model has not changed since."""
+    pytest.importorskip("mujoco_playground")
+    main(["train", "--robots=3", "--envs=4", "--steps=40", "--evals=0", "--seed=5", f"--out={tmp_path}"])
+    ours = last_checkpoint(tmp_path).arrays
+    for name, array in last_checkpoint(GOLDEN / "0.2-mjx").arrays.items():
+        np.testing.assert_allclose(ours[name], array, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
 def test_training_learns_and_reports(trained):
@@ -218,14 +258,12 @@ def test_a_trained_policy_runs_at_another_size_level_and_simulator(trained, tmp_
 
 def test_the_saved_policy_is_the_one_brax_trained(trained):
     import jax
-    from brax.training.acme import running_statistics
     from brax.training.agents.ppo.networks import make_inference_fn
 
-    from fleet_envs.mjx._ppo import network_factory, restored_params
-
-    params = restored_params(make_task("Hazard-v0"), last_checkpoint(trained))
+    with open_simulator(setup := Setup(level="off"), make_plan(setup.task, 1, 1)) as simulator:
+        simulator.restore(last_checkpoint(trained))
+    networks, params = simulator.trainer.networks, simulator.trainer.learner[:3]
     obs = np.random.default_rng(0).uniform(0, 0.3, (9, 12)).astype(np.float32)
-    networks = network_factory(12, 3, preprocess_observations_fn=running_statistics.normalize)
     with jax.default_matmul_precision("highest"):
         want, _ = jax.jit(make_inference_fn(networks)(params, deterministic=True))(obs, None)
     np.testing.assert_allclose(load_policy(trained)(obs), want, atol=1e-4)

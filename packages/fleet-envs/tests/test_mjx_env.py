@@ -74,7 +74,8 @@ def test_bad_arguments_are_refused():
         MJXFleetEnv(level="off", impl="warp", njmax=0)
     with pytest.raises(ValueError, match="unknown impl 'wrap'"):
         MJXFleetEnv(level="off", impl="wrap")
-    env = MJXFleetEnv(level="off", num_robots=R)
+    env = MJXFleetEnv(level="OFF", num_robots=R, impl="JAX")
+    assert env.network is None
     with pytest.raises(ValueError, match=r"action has shape \(3, 3\); expected \(9,\)"):
         env.step(jax.eval_shape(env.reset, jax.random.key(0)), jnp.zeros((R, 3)))
     with pytest.raises(TypeError, match="expected an MJXFleetEnv"):

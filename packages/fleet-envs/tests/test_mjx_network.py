@@ -200,6 +200,21 @@ def test_gradients_pass_through_the_environment_with_and_without_checkpoints():
     np.testing.assert_allclose(plain[0].reshape(2, 3), np.pad(want, ((0, 0), (0, 1))), atol=5e-3)
 
 
+def test_it_runs_under_x64_and_the_network_still_equals_its_replay():
+    with jax.enable_x64(True):
+        env = wrap_for_training(MJXFleetEnv(num_robots=R, record=True), 4)
+
+        def step(state, action):
+            state = env.step(state, action)
+            return state, (state.obs, state.network_inputs, state.network_outputs)
+
+        first = jax.jit(env.reset)(jax.random.split(jax.random.key(0), E))
+        obs, inputs, outputs = jax.device_get(jax.lax.scan(step, first, ACTIONS[:6].astype(float))[1])
+    assert obs.dtype == np.float64 and outputs["delivered"].any() and inputs["reset"][4].all()
+    recording = Recording("L2-legacy", env.network_config, first.network, inputs)
+    assert_same_bits(outputs, replay(recording, "auto", messages=True))
+
+
 def test_settings_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="Did you mean 'L2-legacy'"):
         MJXFleetEnv(level="l2_legacy")

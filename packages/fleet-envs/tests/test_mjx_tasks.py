@@ -22,9 +22,11 @@ def rollout(task_id, level):
     return lambda keys: jax.lax.scan(step, env.reset(keys), length=2 * LENGTH)[1]
 
 
-@pytest.mark.parametrize("task_id", ["Hazard-v1", "Crossing-v0"])
-def test_a_step_keeps_the_states_types(task_id):
-    headline, *_ = jax.eval_shape(rollout(task_id, "off"), jax.random.split(jax.random.key(0), E))
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("task_id", ["Hazard-v1", "RemoteControl-v0", "Crossing-v0"])
+def test_a_step_keeps_the_states_types(task_id, x64):
+    with jax.enable_x64(x64):
+        headline, *_ = jax.eval_shape(rollout(task_id, "off"), jax.random.split(jax.random.key(0), E))
     assert headline.shape == (2 * LENGTH, E)
 
 

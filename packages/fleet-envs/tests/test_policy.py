@@ -81,3 +81,15 @@ def test_bad_files_are_explained(policy, tmp_path, damage, message):
     damage(tmp_path)
     with pytest.raises(ValueError, match=message):
         load_policy(tmp_path)
+
+
+def test_no_flipped_byte_raises_anything_else_or_changes_the_policy(policy, tmp_path):
+    whole = (tmp_path / "policy.npz").read_bytes()
+    for place in range(len(whole)):
+        (tmp_path / "policy.npz").write_bytes(
+            whole[:place] + bytes([whole[place] ^ 0x61]) + whole[place + 1 :]
+        )
+        try:
+            np.testing.assert_equal(load_policy(tmp_path).layers, policy.layers)
+        except ValueError as error:
+            assert "policy.npz" in str(error)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from fleet_envs._checkpoint import load_checkpoint
-from fleet_envs._run_folder import read_curve
+from fleet_envs._curve import read_curve
 from fleet_envs._setup import Setup, make_plan
 
 WORKER = Path(__file__).with_name("process_worker.py")

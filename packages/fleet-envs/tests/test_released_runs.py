@@ -12,7 +12,8 @@ import pytest
 
 from fleet_envs import load_policy
 from fleet_envs._cli import main
-from fleet_envs._run_folder import last_checkpoint, read_curve
+from fleet_envs._curve import read_curve
+from fleet_envs._run_folder import last_checkpoint
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -29,7 +30,7 @@ def test_the_policy_earns_what_it_did(sim, released_return, tmp_path):
     ("sim", "learner", "weight"),
     [("kinematic", "rsl_rl", "actor/mlp.2.weight"), ("mjx", "brax", "policy/params/hidden_1/kernel")],
 )
-def test_the_run_goes_on_to_its_end(sim, learner, weight, tmp_path):
+def test_the_run_goes_on_to_its_end(sim, learner, weight, tmp_path, capsys):
     pytest.importorskip(learner)
     released = GOLDEN / f"0.2.0-L2-{sim}"
     folder = shutil.copytree(released, tmp_path / "run")
@@ -41,3 +42,4 @@ def test_the_run_goes_on_to_its_end(sim, learner, weight, tmp_path):
     assert 0 < abs(end - start).max() < 0.1
     np.testing.assert_array_equal(load_policy(folder).layers[1][0], end if sim == "mjx" else end.T)
     assert json.loads((folder / "summary.json").read_text())["options"]["level"] == "L2"
+    assert ("Adam starts afresh" in capsys.readouterr().err) == (sim == "mjx")

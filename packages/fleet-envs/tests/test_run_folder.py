@@ -15,7 +15,8 @@ import torch
 from fleet_envs import load_policy
 from fleet_envs._cli import main
 from fleet_envs._commands import train
-from fleet_envs._run_folder import last_checkpoint, read_curve
+from fleet_envs._curve import read_curve
+from fleet_envs._run_folder import last_checkpoint
 from fleet_envs._setup import Setup, make_plan
 from fleet_envs._simulators import open_simulator
 
@@ -136,7 +137,7 @@ def rewrite(**changes):
         (edit("config.json", '"plan"', '"plans"'), "does not describe a run"),
         (edit("config.json", "{", "["), "is not JSON"),
         (edit("curve.json", "env_steps", "steps"), "does not hold a curve"),
-        (lambda folder: (folder / "checkpoints" / "0000000080.npz").write_text("PK"), "is damaged"),
+        (lambda folder: (folder / "checkpoints" / "0000000040.npz").write_text("PK"), "is damaged"),
         (rewrite(header='{"format_version": 2}'), "format version 2"),
         (rewrite(header=np.array([{}])), "pickle"),
         (rewrite(**{"critic/mlp.0.bias": np.zeros(3)}), "expected critic/mlp.0.bias of shape (64,)"),

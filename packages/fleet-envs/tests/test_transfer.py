@@ -45,7 +45,7 @@ def test_the_command_makes_a_table_and_does_only_what_is_missing(tmp_path, capsy
         run = json.loads((task / f"{level}-seed0" / "config.json").read_text())
         assert (run["options"]["level"], run["final_steps"]) == (level, 20)
 
-    for lost in (*task.glob("off-seed0/c[uh]*/*"), task / "off-seed0" / "curve.json"):
+    for lost in (*task.glob("off-seed0/checkpoints/*20.npz"), task / "off-seed0" / "curve.json"):
         lost.unlink()
     kept = {path: path.stat().st_mtime_ns for path in (*task.glob("L*/policy.npz"), *task.glob("on-*"))}
     main([*out, "--jobs", "2"])

@@ -24,6 +24,7 @@ from fleet_envs._picture import (
     ORANGE,
     RED,
     STYLE,
+    as_text,
     base_stations_m,
     draw_floor,
     draw_note,
@@ -44,7 +45,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
     figure = Figure(figsize=(9.6, 5.2), dpi=90, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     axes = figure.subplot_mosaic([["arena", "queues"], ["arena", "age"]], width_ratios=(1.25, 1))
-    figure.suptitle(title, fontsize=11, wrap=True)
+    figure.suptitle(as_text(title), fontsize=11, wrap=True)
     panels = [_arena(axes["arena"], setup, episodes)]
     if episodes.links:
         panels += [_queues(axes["queues"], episodes), _age(axes["age"], setup, episodes)]

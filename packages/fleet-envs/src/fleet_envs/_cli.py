@@ -4,16 +4,22 @@ An option that is not given is None here, so that a resumed run can tell. The co
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from fleet_envs._names import check_name, suggestion
+from fleet_envs._names import check_name, spelt, suggestion
 from fleet_envs._requirements import IMPLS, SIMULATORS
 
 MODULES = {"list": "listing", "eval": "evaluate"}  # in `_commands`, where not named as the command
+SIZES = ("envs", "episodes", "robots")
+# torch, XLA and Warp raise a RuntimeError, which only its text tells apart.
+NO_MEMORY = re.compile(
+    "can't allocate memory|out of memory|RESOURCE_EXHAUSTED|failed to allocate", re.IGNORECASE
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -22,11 +28,20 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Slow, so not before the options are known to be good.
         import_module(f"fleet_envs._commands.{MODULES.get(args.command, args.command)}").main(args)
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        print(f"fleet-envs: error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not NO_MEMORY.search(str(error)):
+            raise
+        sizes = ", ".join(f"--{name} {size}" for name in SIZES if (size := getattr(args, name, None)))
+        _fail(f"this does not fit in memory; lower one of {sizes or 'the sizes'}")
     except KeyboardInterrupt as interrupt:
         print("fleet-envs: interrupted", *interrupt.args, sep="; ", file=sys.stderr)
         sys.exit(130)
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"fleet-envs: error: {message}", file=sys.stderr)
+    sys.exit(2)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -77,6 +92,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
     command("doctor", "Show the versions, the devices, and the network's backend with the reason for it.")
 
+    argv = [*(spelt(word, commands.choices) for word in argv[:1]), *argv[1:]]
     if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
         hint = suggestion(argv[0], commands.choices)
         parser.error(f"unknown command {argv[0]!r}; expected one of {', '.join(commands.choices)}.{hint}")
@@ -119,10 +135,9 @@ def _one_of(kind: str, known: Collection[str]) -> dict[str, Any]:
 
     def name(text: str) -> str:
         try:
-            check_name(kind, text, known)
+            return check_name(kind, text, known)
         except ValueError as error:
             raise argparse.ArgumentTypeError(error) from error
-        return text
 
     return {"type": name, "choices": known}
 

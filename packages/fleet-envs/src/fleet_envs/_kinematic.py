@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box
 
 from fleet_envs._draws import Draws, check_env_offset, seed_words
-from fleet_envs._network_config import network_config
+from fleet_envs._network_config import network_config, task_level
 from fleet_envs._render import render_arena
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import leaves, map_state
@@ -53,7 +53,7 @@ class KinematicFleet:
         env_offset: int = 0,
     ) -> None:
         self.task = task = make_task(task_id, num_robots)
-        level = task.default_level if level is None else level
+        level = task_level(task, level)
         config = network_config(task, level, config)
         self.net = net = NetModule(level, num_envs, num_robots, device, config, backend, messages=messages)
         self._env_offset = check_env_offset(env_offset, net.num_envs)

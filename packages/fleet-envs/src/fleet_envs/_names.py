@@ -1,4 +1,4 @@
-"""Errors for misspelt names."""
+"""Names in any letter case, and errors for misspelt ones."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -11,8 +11,14 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
 
 
-def check_name(kind: str, name: str, known: Collection[str]) -> None:
-    """Raise ValueError unless `name` is in `known`."""
-    if name not in known:
+def spelt(name: str, known: Collection[str]) -> str:
+    """The known name that differs from `name` at most in letter case, or else `name`."""
+    return next((candidate for candidate in known if candidate.lower() == str(name).lower()), name)
+
+
+def check_name(kind: str, name: str, known: Collection[str]) -> str:
+    """The name as `known` spells it. Raises ValueError if it is not there in any letter case."""
+    if (own := spelt(name, known)) not in tuple(known):
         hint = suggestion(str(name), known)
         raise ValueError(f"unknown {kind} {name!r}; expected one of {', '.join(known)}.{hint}")
+    return own

@@ -7,9 +7,14 @@ from fleet_envs._tasks.protocol import Task
 from net_core import LEVELS, DelayConfig, NRConfig
 
 
+def task_level(task: Task, level: str | None) -> str:
+    """The level as net_core spells it, or the task's own for None."""
+    return task.default_level if level is None else check_name("level", level, LEVELS)
+
+
 def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
     """The task's own settings, or the user's if they fit the task."""
-    check_name("level", level, LEVELS)
+    level = task_level(task, level)
     if config is None:
         own = fit_config(task, NRConfig())
         if level == "L0DR" and task.delay_range is not None:

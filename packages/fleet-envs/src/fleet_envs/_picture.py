@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter, StrMethodFormatter
 from fleet_envs._episodes import Episodes
 from fleet_envs._setup import Setup
 from fleet_envs._tasks.protocol import Scene, Task
+from net_wire import atomic_write
 
 BLUE, ORANGE, RED, GREY, INK = "#2a6fbb", "#e69f00", "#c8372d", "#8a8f98", "#22252a"
 COLOURS = {"uplink": BLUE, "downlink": "#8e4fb0"}
@@ -31,6 +32,8 @@ STYLE: Any = {
     "font.size": 10,
     "legend.fontsize": 9,
     "legend.frameon": False,
+    "text.parse_math": True,  # see `as_text`
+    "text.usetex": False,
 }
 
 
@@ -39,11 +42,12 @@ def draw_fleet(setup: Setup, episodes: Episodes, title: str, path: Path) -> None
     """The first episode's arena, beside the delays and the age of information of all episodes."""
     figure = Figure(figsize=(12, 6.4), layout="constrained")
     axes = figure.subplot_mosaic([["arena", "delay"], ["arena", "age"]], width_ratios=(1.05, 1))
-    figure.suptitle(title, fontsize=13)
+    figure.suptitle(as_text(title), fontsize=13)
     _draw_arena(axes["arena"], setup, episodes)
     _draw_delays(axes["delay"], episodes)
     _draw_age(axes["age"], setup.task, episodes)
-    figure.savefig(path, dpi=DPI, bbox_inches="tight")
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=DPI, bbox_inches="tight")
 
 
 @rc_context(STYLE)
@@ -57,11 +61,17 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
     ax.axhline(scripted_return, color=INK, ls="--", lw=1.2, label=f"scripted policy: {scripted_return:.1f}")
     ax.plot(steps, mean, color=BLUE, marker="o", ms=4, label=f"PPO, with its 95% interval: {mean[-1]:.1f}")
     ax.fill_between(steps, mean - 1.96 * sem, mean + 1.96 * sem, color=BLUE, alpha=0.2, lw=0)
-    ax.set(title=title, xlabel="environment steps", ylabel="evaluation return")
+    ax.set(title=as_text(title), xlabel="environment steps", ylabel="evaluation return")
     ax.xaxis.set_major_formatter(EngFormatter())
     ax.grid(axis="y", alpha=0.25)
     ax.legend(loc="lower right")
-    figure.savefig(path, dpi=DPI)
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=DPI)
+
+
+def as_text(title: str) -> str:
+    """A title that Matplotlib shows as it is. `parse_math=False` would not reach the wrapping of lines."""
+    return title.replace("$", r"\$")
 
 
 def draw_floor(ax: Axes, setup: Setup, episodes: Episodes) -> Artist:

@@ -90,7 +90,7 @@ def load_policy(folder: str | os.PathLike[str]) -> Policy:
         if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in (weight, bias)):
             raise ValueError(f"{folder / 'policy.npz'}: layer {i} holds values that are not finite floats")
         width = outputs
-    return Policy(task_id, layers)
+    return Policy(task.id, layers)
 
 
 def _read_header(path: Path) -> tuple[str, int]:

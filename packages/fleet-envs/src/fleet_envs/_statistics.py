@@ -53,15 +53,14 @@ def quantiles_of(values: np.ndarray, episode_ids: np.ndarray, episodes: int) -> 
 
 
 def link_estimates(link: Link) -> dict[str, Estimate]:
-    """Delay quantiles if a message arrived, the mean age, and the shares dropped if one was offered."""
+    """Delay quantiles if a message arrived, the mean age, and each fate's share if one was offered."""
     counts, episodes = link.counts, link.aoi_s.shape[1]
     estimates = quantiles_of(link.delays_s, link.delay_episodes, episodes) if link.delays_s.size else {}
     estimates["aoi_mean_s"] = mean_of(link.aoi_s.mean((0, 2), dtype=np.float64))
     if counts["offered"].any():
-        drops = {"dropped": sum(counts[fate] for fate in DROPS)} | {fate: counts[fate] for fate in DROPS}
-        estimates |= {
-            f"{fate}_share": share_of(np.asarray(n), counts["offered"]) for fate, n in drops.items()
-        }
+        fates = {"dropped": np.sum([counts[fate] for fate in DROPS], 0)} | counts
+        offered = fates.pop("offered")
+        estimates |= {f"{fate}_share": share_of(n, offered) for fate, n in fates.items()}
     return estimates
 
 

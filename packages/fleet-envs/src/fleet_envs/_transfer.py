@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fleet_envs import _cli, _run_folder
-from fleet_envs._files import read_json, write_json
+from fleet_envs._files import naming, read_json, write_json
 from fleet_envs._network_config import fit_config
 from fleet_envs._policy import Policy, load_policy
 from fleet_envs._requirements import versions
@@ -62,7 +62,12 @@ class Experiment:
         run.parent.mkdir(parents=True, exist_ok=True)
         path = run.with_suffix(".log")
         try:
-            with path.open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+            with (
+                naming(path),
+                path.open("a", encoding="utf-8") as log,
+                redirect_stdout(log),
+                redirect_stderr(log),
+            ):
                 _cli.main(arguments)
         except SystemExit as stop:
             if isinstance(stop.__context__, KeyboardInterrupt):
@@ -147,5 +152,4 @@ def _evaluation_path(folder: Path, task_id: str, network: str) -> Path:
 
 
 def _has_ended(run: Path) -> bool:
-    rows = _run_folder.read_curve(run)
-    return bool(rows) and rows[-1]["env_steps"] >= _run_folder.read_config(run).final_steps
+    return (run / _run_folder.CONFIG).is_file() and _run_folder.has_trained(run, _run_folder.read_config(run))

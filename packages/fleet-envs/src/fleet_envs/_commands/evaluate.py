@@ -24,23 +24,29 @@ LINK_ROWS = {
     "delay_p95_s": ("delay, 95% (ms)", 1000),
     "delay_p99_s": ("delay, 99% (ms)", 1000),
     "aoi_mean_s": ("age of information (ms)", 1000),
+    "delivered_share": ("delivered (%)", 100),
     "dropped_share": ("dropped (%)", 100),
+    "queued_share": ("still queued (%)", 100),
 }
 
 
 def main(args: Namespace) -> None:
+    options.spell(args)
     policy = options.saved_policy(args)
     task = options.complete(args)
-    setups, folder = _setups(args), options.new_folder(args)
-    networks = {}
-    for name, setup in setups.items():
-        with open_simulator(setup) as simulator:
-            folder.mkdir(parents=True, exist_ok=True)
-            with tqdm(total=simulator.evaluation_steps, desc=name, unit="step") as bar:
+    setups, networks = _setups(args), {}
+    header = {"options": vars(args), "versions": versions(), "headline": task.headline._asdict()}
+    with options.new_folder(args) as folder:
+        for name, setup in setups.items():
+            with (
+                open_simulator(setup) as simulator,
+                tqdm(total=simulator.evaluation_steps, desc=name, unit="step") as bar,
+            ):
                 episodes = simulator.evaluate(policy, bar.update)
-        networks[name] = {"level": setup.level, **simulator.facts, **_figures(episodes)}
-        header = {"options": vars(args), "versions": versions(), "headline": task.headline._asdict()}
-        write_json(folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": networks})
+            networks[name] = {"level": setup.level, **simulator.facts, **_figures(episodes)}
+            write_json(
+                folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": networks}
+            )
 
     print(f"{args.task}, fleet of {args.robots}, {options.policy_name(args)}; {simulator.title}")
     print(f"{args.episodes} episodes on each network, with 95% confidence intervals\n")

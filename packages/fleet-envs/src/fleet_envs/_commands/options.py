@@ -1,23 +1,40 @@
 """From the options that commands share to a `Setup`, a policy and a folder."""
 
-import time
+import os
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from fleet_envs._names import check_name
+from fleet_envs._claim import claimed, claimed_default, contents
+from fleet_envs._names import check_name, spelt
 from fleet_envs._network_config import fit_config, network_config
 from fleet_envs._policy import Policy, load_policy
 from fleet_envs._requirements import SIMULATORS
-from fleet_envs._run_folder import CONFIG
+from fleet_envs._run_folder import CONFIG, discard_unbegun, is_unbegun, resume_command
 from fleet_envs._setup import Setup
-from fleet_envs._tasks import make_task
+from fleet_envs._tasks import TASKS, make_task
 from fleet_envs._tasks.protocol import Task
 from net_core import LEVELS, NRConfig, load_config, make_engine, presets
 
 DEFAULTS = {"task": "Hazard-v0", "sim": "mjx", "backend": "auto", "robots": 16, "episodes": 16, "seed": 0}
 BACKENDS = ("auto", "reference", "eager", "graph", "numba", "triton")
 PRESET_LEVEL = "L2"
+
+
+def spell(args: Namespace) -> None:
+    """Give names their own letter case, in which they are compared and stored."""
+    for option, known in {
+        "task": TASKS,
+        "level": LEVELS,
+        "preset": presets.__all__,
+        "backend": BACKENDS,
+    }.items():
+        match getattr(args, option, None):
+            case str(name):
+                setattr(args, option, spelt(name, known))
+            case list(names):
+                setattr(args, option, [spelt(name, known) for name in names])
 
 
 def fill(args: Namespace, values: Mapping[str, object]) -> None:
@@ -101,14 +118,24 @@ def saved_policy(args: Namespace) -> Policy | None:
     return policy
 
 
-def new_folder(args: Namespace) -> Path:
-    """Where the results will go. It is not created yet."""
-    folder = args.out or Path("runs") / f"{args.command}-{time.strftime('%Y%m%d-%H%M%S')}"
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+@contextmanager
+def new_folder(args: Namespace) -> Iterator[Path]:
+    """The empty folder where the results will go, claimed for the block."""
+    check_new(args)  # first, so that a refused folder is not touched
+    with claimed_default(args.command) if args.out is None else claimed(args.out) as folder:
+        check_new(args)
+        discard_unbegun(folder)
+        yield folder
+
+
+def check_new(args: Namespace) -> None:
+    folder = args.out
+    if folder is None or not folder.exists():
+        return
+    if not folder.is_dir() or (contents(folder) and not is_unbegun(folder)):
         resume = args.command == "train" and (folder / CONFIG).is_file()
-        hint = f", or go on with `fleet-envs train --resume {folder}`" * resume
+        hint = f", or go on with `{resume_command(folder)}`" * resume
         raise ValueError(f"{folder} already exists; give --out a new or empty folder{hint}")
-    return folder
 
 
 def policy_name(args: Namespace) -> str:
@@ -117,4 +144,6 @@ def policy_name(args: Namespace) -> str:
 
 
 def network_name(level: str, preset: str | None, path: Path | None) -> str:
-    return "+".join(filter(None, (level, preset, path.name if path else None)))
+    return "+".join(
+        filter(None, (level, preset, os.fsencode(path.name if path else "").decode(errors="replace")))
+    )

@@ -7,7 +7,6 @@ from typing import Any
 from fleet_envs._commands.options import network_name
 from fleet_envs._episodes import PREFIXES, Episodes
 from fleet_envs._files import write_json
-from fleet_envs._picture import draw_fleet
 from fleet_envs._setup import Setup
 from fleet_envs._simulators import Simulator
 from fleet_envs._statistics import summary
@@ -26,12 +25,10 @@ def announce(args: Namespace, simulator: Simulator) -> dict[str, Any]:
     return {"options": vars(args), **simulator.facts}
 
 
-def report(
-    args: Namespace, setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str, Any], folder: Path
-) -> None:
+def report(setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str, Any], folder: Path) -> str:
+    """Write and print the figures, before any picture can fail. Returns the return, in words."""
     figures, headline = summary(episodes), setup.task.headline
     result = f"{policy_name}: return {figures['return']:.1f}"
-    draw_fleet(setup, episodes, f"{describe(args)}, {result}", folder / "fleet.png")
     write_json(folder / "summary.json", facts | figures)
     print(result)
     print(f"{headline.name}: {figures['headline']:.3g} {headline.unit}")
@@ -43,6 +40,7 @@ def report(
         if f"{prefix}delay_median_s" in figures:
             median_s, p95_s = figures[f"{prefix}delay_median_s"], figures[f"{prefix}delay_p95_s"]
             print(f"{label}delay: median {median_s:.3f} s, 95% within {p95_s:.3f} s")
+    return result
 
 
 def list_files(folder: Path) -> None:

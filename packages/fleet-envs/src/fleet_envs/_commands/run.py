@@ -7,29 +7,32 @@ from tqdm import tqdm
 
 from fleet_envs._animation import write_animation
 from fleet_envs._commands import options, results
+from fleet_envs._picture import draw_fleet
 from fleet_envs._simulators import open_simulator
 
 
 def main(args: Namespace) -> None:
+    options.spell(args)
     policy = options.saved_policy(args)
-    setup, folder = options.single_setup(args), options.new_folder(args)
-    if args.animation is not None:
-        _check_animation(args.animation, folder)
-    with open_simulator(setup) as simulator:
-        folder.mkdir(parents=True, exist_ok=True)
-        facts = results.announce(args, simulator)
-        with tqdm(total=simulator.evaluation_steps, desc="run", unit="step") as bar:
-            episodes = simulator.evaluate(policy, bar.update)
-    name = options.policy_name(args)
-    results.report(args, setup, name, episodes, facts, folder)
-    results.list_files(folder)
-    if args.animation is not None:
-        write_animation(setup, episodes, f"{results.describe(args)}, {name}", args.animation)
-        print(f"wrote {args.animation}")
+    setup = options.single_setup(args)
+    with options.new_folder(args) as folder:
+        if args.animation is not None:
+            _check_animation(args.animation)
+        with open_simulator(setup) as simulator:
+            facts = results.announce(args, simulator)
+            with tqdm(total=simulator.evaluation_steps, desc="run", unit="step") as bar:
+                episodes = simulator.evaluate(policy, bar.update)
+        name = options.policy_name(args)
+        result = results.report(setup, name, episodes, facts, folder)
+        draw_fleet(setup, episodes, f"{results.describe(args)}, {result}", folder / "fleet.png")
+        results.list_files(folder)
+        if args.animation is not None:
+            write_animation(setup, episodes, f"{results.describe(args)}, {name}", args.animation)
+            print(f"wrote {args.animation}")
 
 
-def _check_animation(path: Path, folder: Path) -> None:
+def _check_animation(path: Path) -> None:
     if path.suffix.lower() != ".gif" or path.is_dir():
         raise ValueError(f"--animation is {path}; expected the name of a .gif file")
-    if not path.parent.is_dir() and path.parent.resolve() != folder.resolve():
+    if not path.parent.is_dir():
         raise ValueError(f"--animation is {path}, but there is no folder {path.parent}")

@@ -1,9 +1,9 @@
 """`fleet-envs train`: start a run, finish an interrupted one, or go on from one in a new folder."""
 
-import shlex
 import time
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -12,13 +12,15 @@ from tqdm import tqdm
 
 from fleet_envs import _run_folder
 from fleet_envs._checkpoint import Checkpoint
+from fleet_envs._claim import claimed
 from fleet_envs._commands import options, results
+from fleet_envs._curve import Curve
 from fleet_envs._episodes import Episodes
-from fleet_envs._picture import draw_curve
+from fleet_envs._picture import draw_curve, draw_fleet
 from fleet_envs._policy import save_policy
 from fleet_envs._processes import joined
-from fleet_envs._run_folder import CONFIG, ISAAC_CHECKPOINT, OPTIONS, Curve
-from fleet_envs._setup import Setup, make_plan
+from fleet_envs._run_folder import CONFIG, ISAAC_CHECKPOINT, OPTIONS, resume_command
+from fleet_envs._setup import Plan, Setup, make_plan
 from fleet_envs._simulators import Round, Simulator, open_simulator
 from fleet_envs._statistics import summary
 from net_core import NRConfig
@@ -31,52 +33,68 @@ NETWORK_OPTIONS = ("level", "preset", "config")
 
 
 def main(args: Namespace) -> None:
-    start: Checkpoint | Path | None
-    if in_place := _resumes_in_place(args):
-        folder = args.resume
-        saved, network, plan, final_steps = _run_folder.read_config(folder)
-        _take_over(args, saved)
-        setup, start = options.single_setup(args, network), _run_folder.last_checkpoint(folder)
-        if (folder / ("summary.json" if args.evals else "policy.json")).is_file() and _ended(
-            folder, final_steps
-        ):
-            print(f"{folder} has had its {final_steps:,} steps; add --steps N to go on in a new folder")
-            return
-        if start is not None:
-            plan = replace(plan, rounds=(final_steps - start.env_steps) // plan.round_steps)
+    options.spell(args)
+    if _resumes_in_place(args):
+        _finish(args)
     else:
-        start, inherited = (None, None) if args.resume is None else _inherit(args)
-        options.fill(args, DEFAULTS)
-        setup, folder = options.single_setup(args, inherited), options.new_folder(args)
-        plan = make_plan(setup.task, args.steps, args.envs, max(args.evals, 1))
+        _begin(args)
 
-    with joined(setup.sim, args.coordinator, args.processes, args.process_id) as (rank, processes):
-        if plan.envs % processes:
-            raise ValueError(f"--envs is {plan.envs}; expected a multiple of the {processes} processes")
+
+def _begin(args: Namespace) -> None:
+    start, inherited = (None, None) if args.resume is None else _inherit(args)
+    options.fill(args, DEFAULTS)
+    setup = options.single_setup(args, inherited)
+    plan = make_plan(setup.task, args.steps, args.envs, max(args.evals, 1))
+    options.check_new(args)  # in every process, before they wait for each other
+    with _joined(args, plan, options.new_folder(args)) as folder, open_simulator(setup, plan) as simulator:
+        if isinstance(start, Path):
+            start = cast("IsaacSimulator", simulator).convert(start)
+        if start is not None:
+            simulator.restore(start)
+        if folder is None:
+            simulator.train()
+            return
+        try:
+            _run_folder.create(folder, vars(args), setup.network, plan, start)
+            _train(args, setup, simulator, folder, plan, start)
+        except Exception:
+            _run_folder.discard_untrained(folder)
+            raise
+
+
+def _finish(args: Namespace) -> None:
+    run = _run_folder.read_config(args.resume)
+    _take_over(args, run.options)
+    last_file = args.resume / ("fleet.png" if args.evals else "policy.json")
+    if last_file.is_file() and _run_folder.has_trained(args.resume, run):
+        print(f"{args.resume} has had its {run.final_steps:,} steps; add --steps N to go on in a new folder")
+        return
+    setup, plan = options.single_setup(args, _run_folder.read_network(args.resume, run)), run.plan
+    with _joined(args, plan, claimed(args.resume)) as folder:
+        if (start := _run_folder.resume_point(args.resume, run)) is not None:
+            plan = replace(plan, rounds=(run.final_steps - start.env_steps) // plan.round_steps)
         with open_simulator(setup, plan) as simulator:
-            if isinstance(start, Path):
-                start = cast("IsaacSimulator", simulator).convert(start)
             if start is not None:
                 simulator.restore(start)
-            if rank:
+            if folder is None:
                 simulator.train()
-                return
-            if not in_place:
-                _run_folder.create(folder, vars(args), setup.network, plan, start)
-            first = 0 if start is None else start.env_steps
+            else:
+                _train(args, setup, simulator, folder, plan, start)
+
+
+@contextmanager
+def _joined(args: Namespace, plan: Plan, claim: AbstractContextManager[Path]) -> Iterator[Path | None]:
+    """Wait for the other processes. The first claims the folder, and the others get None."""
+    with joined(args.sim, args.coordinator, args.processes, args.process_id) as (rank, processes):
+        if plan.envs % processes:
+            raise ValueError(f"--envs is {plan.envs}; expected a multiple of the {processes} processes")
+        with nullcontext() if rank else claim as folder:
             try:
-                _train(args, setup, simulator, folder, range(first, first + plan.rounds * plan.round_steps))
+                yield folder
             except KeyboardInterrupt:
-                raise KeyboardInterrupt(f"to go on: {_resume_command(folder)}") from None
-
-
-def _resume_command(folder: Path) -> str:
-    return f"fleet-envs train --resume {shlex.quote(str(folder))}"
-
-
-def _ended(folder: Path, final_steps: int) -> bool:
-    rows = _run_folder.read_curve(folder)
-    return bool(rows) and rows[-1]["env_steps"] >= final_steps
+                if folder is None or not (folder / CONFIG).is_file():
+                    raise
+                raise KeyboardInterrupt(f"to go on: {resume_command(folder)}") from None
 
 
 def _resumes_in_place(args: Namespace) -> bool:
@@ -108,31 +126,41 @@ def _inherit(args: Namespace) -> tuple[Checkpoint | Path, NRConfig | None]:
         if args.sim != "isaac":
             raise ValueError(f"{old} is a run of release 0.1 in Isaac Lab; give --sim isaac and its options")
         return old / ISAAC_CHECKPOINT, None
-    saved, network, *_ = _run_folder.read_config(old)
+    run = _run_folder.read_config(old)
     names = ["task", "robots", "envs", "sim"] + ["impl"] * (args.sim in (None, "mjx"))
     if same_network := all(getattr(args, name) is None for name in NETWORK_OPTIONS):
         names += NETWORK_OPTIONS
-    options.fill(args, {name: saved[name] for name in names})
-    checkpoint = _run_folder.last_checkpoint(old)
+    options.fill(args, {name: run.options[name] for name in names})
+    checkpoint = _run_folder.resume_point(old, run)
     if checkpoint is None:
-        raise ValueError(f"{old} holds no checkpoint yet; `{_resume_command(old)}` starts it again")
-    return checkpoint, network if same_network else None
+        raise ValueError(f"{old} holds no checkpoint yet; `{resume_command(old)}` starts it again")
+    return checkpoint, _run_folder.read_network(old, run) if same_network else None
 
 
-def _train(args: Namespace, setup: Setup, simulator: Simulator, folder: Path, steps: range) -> None:
+def _train(
+    args: Namespace, setup: Setup, simulator: Simulator, folder: Path, plan: Plan, start: Checkpoint | None
+) -> None:
     """Train on the first process, which keeps the folder."""
     facts = results.announce(args, simulator)
     episodes: Episodes | None = None
-    bar = tqdm(initial=steps.start, total=steps.stop, desc="compile", unit="step", unit_scale=True)
-    with closing(Curve(folder)) as curve, bar:
+    first = 0 if start is None else start.env_steps
+    bar = tqdm(
+        initial=first,
+        total=first + plan.rounds * plan.round_steps,
+        desc="compile",
+        unit="step",
+        unit_scale=True,
+    )
+    with closing(Curve(folder, first)) as curve, bar:
         started_s = time.monotonic() - (curve.rows[-1]["wall_s"] if curve.rows else 0)
         scripted = float(simulator.evaluate(None).returns.mean()) if args.evals else None
 
         def on_round(done: Round) -> None:
             nonlocal episodes
             _run_folder.add_checkpoint(folder, done.checkpoint)
-            simulator.export(folder)
-            save_policy(done.policy, folder)
+            if done.checkpoint.env_steps >= curve.env_steps:  # or the folder's policy has learnt more
+                simulator.export(folder)
+                save_policy(done.policy, folder)
             row = {f"loss/{name}": value for name, value in done.losses.items()}
             if args.evals:
                 episodes = simulator.evaluate(done.policy)
@@ -146,7 +174,10 @@ def _train(args: Namespace, setup: Setup, simulator: Simulator, folder: Path, st
 
         simulator.train(on_round)
     if episodes is not None and scripted is not None:
-        draw_curve(curve.rows, scripted, results.describe(args), folder / "curve.png")
         print(f"scripted policy: return {scripted:.1f}")
-        results.report(args, setup, "trained policy", episodes, facts | {"scripted_return": scripted}, folder)
+        result = results.report(
+            setup, "trained policy", episodes, facts | {"scripted_return": scripted}, folder
+        )
+        draw_curve(curve.rows, scripted, results.describe(args), folder / "curve.png")
+        draw_fleet(setup, episodes, f"{results.describe(args)}, {result}", folder / "fleet.png")
     results.list_files(folder)

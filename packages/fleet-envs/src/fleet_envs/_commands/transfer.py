@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from fleet_envs import _transfer
+from fleet_envs._claim import claimed
 from fleet_envs._commands import options
 from fleet_envs._files import check_format, read_json, write_json
 from fleet_envs._requirements import check_installed
@@ -25,21 +26,23 @@ SETTINGS, RESULTS = "settings.json", "transfer.json"
 
 
 def main(args: Namespace) -> None:
+    options.spell(args)
     given = {field.name: x for field in fields(Experiment) if (x := getattr(args, field.name)) is not None}
-    if args.out is not None and (args.out / SETTINGS).is_file():
-        folder, (experiment, task_ids) = args.out, _resumed(args.out / SETTINGS, given)
-    else:
-        folder, experiment, task_ids = options.new_folder(args), Experiment(**given), list(TASKS)
-    task_ids = list(dict.fromkeys(args.task)) or task_ids
+    resumes = args.out is not None and (args.out / SETTINGS).is_file()
+    with claimed(args.out) if resumes else options.new_folder(args) as folder:
+        experiment, task_ids = _resumed(folder / SETTINGS, given) if resumes else (Experiment(**given), TASKS)
+        _make_table(experiment, list(dict.fromkeys(args.task or task_ids)), folder, args.jobs)
+
+
+def _make_table(experiment: Experiment, task_ids: list[str], folder: Path, processes: int) -> None:
     headlines = {task_id: make_task(task_id, experiment.robots).headline for task_id in task_ids}
     check_installed(experiment.sim, "jax", training=True)
-    folder.mkdir(parents=True, exist_ok=True)
     header = {"format_version": FORMAT_VERSION, "settings": asdict(experiment)}
     write_json(folder / SETTINGS, header | {"tasks": task_ids})
 
     try:
         for title, jobs in (("train", experiment.trainings), ("evaluate", experiment.evaluations)):
-            _run(title, [job for task_id in task_ids for job in jobs(task_id, folder)], args.jobs)
+            _run(title, [job for task_id in task_ids for job in jobs(task_id, folder)], processes)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"to go on: fleet-envs transfer --out {shlex.quote(str(folder))}") from None
 

@@ -20,7 +20,7 @@ MAX_ROBOTS = 1024
 
 def make_task(task_id: str, num_robots: int = 16) -> Task:
     """The task's rules as pure array functions, for a simulator to drive."""
-    check_name("task", task_id, TASKS)
+    task_id = check_name("task", task_id, TASKS)
     if isinstance(num_robots, bool) or not isinstance(num_robots, int) or not 1 <= num_robots <= MAX_ROBOTS:
         raise ValueError(f"num_robots is {num_robots!r}; expected an integer from 1 to {MAX_ROBOTS}")
     return TASKS[task_id](num_robots)

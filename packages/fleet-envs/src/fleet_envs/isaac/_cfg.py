@@ -16,6 +16,7 @@ from isaaclab.scene import InteractiveSceneCfg
 from isaaclab.utils import configclass
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
+from fleet_envs._network_config import task_level
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.protocol import Task
 
@@ -76,7 +77,7 @@ def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
     cfg.state_space = 0
     robots = {f"robot{r}": _robot(r, task.robot_height_m) for r in range(task.num_robots)}
     setattr(cfg.scene, FLEET, RigidObjectCollectionCfg(rigid_objects=robots))
-    cfg.network.assets = FLEET
+    cfg.network.assets, cfg.network.level = FLEET, task_level(task, cfg.network.level)
     cfg.network.config = _network_settings(cfg.network, task)
     return cfg
 

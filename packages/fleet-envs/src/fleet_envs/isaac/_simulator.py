@@ -94,8 +94,10 @@ class IsaacSimulator(TorchSimulator):
 
     def export(self, folder: Path) -> None:
         """rsl-rl's own checkpoint, for its tools."""
+        content = io.BytesIO()  # torch would hide a full disk behind an error of its own
+        self.trainer.runner.save(content, self._identity)
         with atomic_write(folder / ISAAC_CHECKPOINT) as file:
-            self.trainer.runner.save(file, self._identity)
+            file.write(content.getbuffer())
 
     def close(self) -> None:
         self._env.close()

@@ -5,21 +5,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import mujoco
+import mujoco_playground
 from flax import struct
 from ml_collections import config_dict
 from mujoco import mjx
 from mujoco_playground import MjxEnv, State
-from mujoco_playground._src import mjx_env
 
 from fleet_envs._names import check_name
-from fleet_envs._network_config import network_config
+from fleet_envs._network_config import network_config, task_level
+from fleet_envs._requirements import IMPLS
 from fleet_envs._tasks import make_task
 from fleet_envs._tasks.step import finish_step, network_inputs
 from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
 from net_core import NRConfig
 from net_mjx import Network
-
-IMPLS = ("jax", "warp")
 
 
 @struct.dataclass
@@ -43,7 +42,8 @@ class MJXFleetEnv(MjxEnv):
     """One fleet in MJX. The object has no batch size, so it serves training and evaluation alike.
 
     Observations and actions are flat, robot by robot. `done` marks a position that is not finite;
-    the time limit belongs to the training wrapper.
+    the time limit belongs to the training wrapper. Under `jax_enable_x64` the physics, observations and
+    rewards are float64, as Brax expects, while the task and the network still compute in float32.
 
     Args:
         task_id: the task, with its version.
@@ -68,11 +68,11 @@ class MJXFleetEnv(MjxEnv):
         njmax: int = 8,
         record: bool = False,
     ) -> None:
-        check_name("impl", impl, IMPLS)
+        impl = check_name("impl", impl, IMPLS)
         if impl == "warp" and njmax < 1:
             raise ValueError(f"njmax is {njmax}; expected 1 or more, or under impl='warp' nothing moves")
         self.task = make_task(task_id, num_robots)
-        self.level = level = self.task.default_level if level is None else level
+        self.level = level = task_level(self.task, level)
         self.network: Network | None = None
         if level != "off":
             config = network_config(self.task, level, config)
@@ -94,17 +94,12 @@ class MJXFleetEnv(MjxEnv):
     def reset(self, rng: jax.Array) -> FleetState:
         rng, spawn_key, network_key = jax.random.split(rng, 3)
         start, position_m, obs = self._spawn(spawn_key)
-        data = mjx_env.make_data(
-            self._mj_model,
-            qpos=position_m.ravel(),
-            impl=self._config.impl,
-            njmax=self._config.njmax,
-            device=self._device,
-        )
+        data = mjx.make_data(self._mj_model, self._device, impl=self._config.impl, njmax=self._config.njmax)
+        data = data.replace(qpos=position_m.ravel().astype(data.qpos.dtype))
         inputs = outputs = None
         if self._record and self.network is not None:
-            idle = jnp.zeros((self.task.num_robots, self.task.robot_action_size))
-            command = self.task.act(start, position_m, idle, jnp.zeros(self.task.step_draws))[1]
+            idle = jnp.zeros((self.task.num_robots, self.task.robot_action_size), jnp.float32)
+            command = self.task.act(start, position_m, idle, jnp.zeros(self.task.step_draws, jnp.float32))[1]
             blanks = {name: jnp.full_like(x, -name.endswith("tag")) for name, x in command._asdict().items()}
             inputs = network_inputs(self.task, command._replace(**blanks), position_m) | {
                 "reset": jnp.bool_(False)
@@ -132,12 +127,13 @@ class MJXFleetEnv(MjxEnv):
         fresh = state.data.time == 0
         episode = jax.tree.map(lambda new, old: jnp.where(fresh, new, old), state.info["start"], state.task)
         rng, key = jax.random.split(state.rng)
-        uniform = jax.random.uniform(key, (task.step_draws,))
+        uniform = jax.random.uniform(key, (task.step_draws,), jnp.float32)
 
-        start_m = state.data.qpos.reshape(-1, 2)
+        start_m, action = _position_m(state.data), jnp.asarray(action, jnp.float32)
         episode, command = task.act(episode, start_m, action.reshape(task.num_robots, -1), uniform)
-        data = mjx_env.step(self._mjx_model, state.data, command.velocity_mps.ravel(), self.n_substeps)
-        end_m = data.qpos.reshape(-1, 2)
+        ctrl = command.velocity_mps.ravel().astype(state.data.ctrl.dtype)
+        data = mujoco_playground.step(self._mjx_model, state.data, ctrl, self.n_substeps)
+        end_m = _position_m(data)
 
         outputs = None
         if self.network is not None and state.network is not None:
@@ -150,11 +146,13 @@ class MJXFleetEnv(MjxEnv):
         episode, reward, terms, feats, diverged = finish_step(
             task, episode, command, start_m, end_m, outputs, uniform
         )
+        obs = task.observe(episode, end_m, feats).ravel()
+        obs, reward, done, terms = jax.tree.map(lambda x: x.astype(float), (obs, reward, diverged, terms))
         return state.replace(
             data=data,
-            obs=task.observe(episode, end_m, feats).ravel(),
+            obs=obs,
             reward=reward.mean(),
-            done=diverged.astype(jnp.float32),
+            done=done,
             metrics=state.metrics | terms,
             info=dict(state.info),  # Brax's wrappers write into it
             task=episode,
@@ -181,9 +179,9 @@ class MJXFleetEnv(MjxEnv):
 
     def _spawn(self, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
         """An episode's first task state, positions [R, 2] and observation."""
-        start, position_m = self.task.spawn(jax.random.uniform(key, (self.task.spawn_draws,)))
-        obs = self.task.observe(start, position_m, jnp.zeros((self.task.num_robots, 4)))
-        return start, position_m, obs.ravel()
+        start, position_m = self.task.spawn(jax.random.uniform(key, (self.task.spawn_draws,), jnp.float32))
+        obs = self.task.observe(start, position_m, jnp.zeros((self.task.num_robots, 4), jnp.float32))
+        return start, position_m, obs.ravel().astype(float)
 
     @property
     def observation_size(self) -> int:
@@ -205,3 +203,8 @@ class MJXFleetEnv(MjxEnv):
     @property
     def mjx_model(self) -> mjx.Model:
         return self._mjx_model
+
+
+def _position_m(data: mjx.Data) -> jax.Array:
+    """[R, 2], as the task and the network take it."""
+    return data.qpos.reshape(-1, 2).astype(jnp.float32)

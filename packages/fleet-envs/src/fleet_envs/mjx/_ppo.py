@@ -1,43 +1,42 @@
-"""Brax PPO on fleets, with one policy shared by all robots, over all of JAX's devices."""
+"""PPO on fleets in JAX, with one policy shared by all robots, over all devices.
 
-import functools
+The networks, the rollouts and the loss are Brax's. The loop is ours, since Brax's keeps the optimiser to
+itself. Keys are split in the order of Brax 0.14's, so a seed trains the policy that it would there.
+"""
+
 import math
-from typing import Any
-from unittest.mock import patch
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from brax.training import acting, pmap
 from brax.training.acme import running_statistics
-from brax.training.agents.ppo import networks
-from brax.training.agents.ppo import train as ppo
-from mujoco_playground import State
+from brax.training.agents.ppo import losses, networks
 
 from fleet_envs import _setup
 from fleet_envs._checkpoint import Checkpoint
+from fleet_envs._notice import warn
 from fleet_envs._policy import Policy, folded_policy
 from fleet_envs._setup import TRAINING, Plan, derived_seed
 from fleet_envs._simulators import OnRound, Round
 from fleet_envs._tasks.protocol import Task
-from fleet_envs.mjx._compat import device_put_replicated, pmap
-from fleet_envs.mjx._env import MJXFleetEnv
-from fleet_envs.mjx._wrappers import RobotsAsEnvs, wrap_for_training
 
 LEARNER = "brax"
 STD_EPS = 1e-2  # so that a feature which hardly varies in training does not explode elsewhere
-network_factory = functools.partial(
-    networks.make_ppo_networks,
-    policy_hidden_layer_sizes=_setup.HIDDEN_SIZES,
-    value_hidden_layer_sizes=_setup.HIDDEN_SIZES,
-    activation=jnp.tanh,
-)
+LOSSES = ("entropy", "policy", "total", "v")
+_DEVICES = "devices"  # the axis of `pmap`
 
 
-class _NoEvaluation:
-    """Brax compiles its evaluation environment's reset even if it never evaluates."""
+class Learner(NamedTuple):
+    """All that training changes. A checkpoint's arrays are named by their paths in here."""
 
-    def reset(self, rng: jax.Array) -> State:
-        return State(None, rng, jnp.zeros(1), jnp.zeros(1), {}, {})
+    normalizer: running_statistics.RunningStatisticsState
+    policy: Any
+    value: Any
+    adam: optax.OptState
 
 
 def local_devices(envs: int) -> int:
@@ -46,102 +45,142 @@ def local_devices(envs: int) -> int:
     return max(count for count in range(1, jax.local_device_count() + 1) if share % count == 0)
 
 
-def training_env(env: MJXFleetEnv, envs: int, seed: int) -> RobotsAsEnvs:
-    """The fleets with the keys that Brax would give them in one process, however they are spread."""
-    first_process = jax.random.fold_in(jax.random.split(jax.random.PRNGKey(seed))[1], 0)
-    robot_keys = jax.random.split(jax.random.split(first_process, 3)[1], envs * env.task.num_robots)
-    return RobotsAsEnvs(wrap_for_training(env), np.asarray(robot_keys)[:: env.task.num_robots])
+def fleet_keys(envs: int, robots: int, seed: int) -> np.ndarray:
+    """This process's part [devices, fleets, 2] of keys that do not depend on how the fleets are spread."""
+    keys = np.asarray(jax.random.split(_process_keys(seed, 0)[1], envs * robots))[::robots]
+    return keys.reshape(jax.process_count(), local_devices(envs), -1, 2)[jax.process_index()]
 
 
-# JAX 0.9's own function names its mesh axis otherwise, so Brax would compile the whole epoch twice.
-@patch.multiple(jax, device_put_replicated=device_put_replicated, pmap=pmap)
-def train(env: MJXFleetEnv, plan: Plan, seed: int, start: Checkpoint | None, on_round: OnRound) -> Policy:
-    """Brax keeps Adam's moments to itself, so after `start` they begin at zero."""
-    task, learning, devices = env.task, plan.learning, local_devices(plan.envs)
-    robots = plan.envs * task.num_robots
-    minibatches = math.gcd(robots // (devices * jax.process_count()), _setup.MINIBATCHES)
-    first_steps = 0 if start is None else start.env_steps
-    if first_steps:
-        seed = derived_seed(seed, TRAINING, first_steps) // 2
-    latest = None
+def _process_keys(seed: int, process: int) -> jax.Array:
+    """The first is for exploration, and the second for the fleets."""
+    return jax.random.split(jax.random.fold_in(jax.random.split(jax.random.PRNGKey(seed))[1], process), 3)
 
-    def on_params(robot_steps: int, _: Any, params: Any) -> None:
-        nonlocal latest
-        latest = jax.device_get(params)
-        if robot_steps == 0 and jax.process_index() == 0:
-            on_metrics(0, {})
 
-    def on_metrics(robot_steps: int, metrics: dict[str, Any]) -> None:
-        losses = {
-            name.removeprefix("training/").removesuffix("_loss"): float(value)
-            for name, value in metrics.items()
-            if name.endswith("_loss")
-        }
-        steps = first_steps + robot_steps // task.num_robots
-        on_round(
-            Round(export_policy(task, latest), Checkpoint(task.id, LEARNER, steps, _named(latest)), losses)
+class Trainer:
+    """Trains in rounds, each one compiled call.
+
+    Args:
+        env: Batched fleets as environments of one robot each, whose `reset` takes a key for each fleet.
+    """
+
+    def __init__(self, env: Any, task: Task, plan: Plan, seed: int) -> None:
+        self._env, self._task, self._plan, self._seed, self.env_steps = env, task, plan, seed, 0
+        self.networks = networks.make_ppo_networks(
+            task.robot_observation_size,
+            task.robot_action_size,
+            running_statistics.normalize,
+            policy_hidden_layer_sizes=_setup.HIDDEN_SIZES,
+            value_hidden_layer_sizes=_setup.HIDDEN_SIZES,
+            activation=jnp.tanh,
         )
-
-    _, params, _ = ppo.train(
-        training_env(env, plan.envs, seed),
-        wrap_env=False,
-        num_timesteps=plan.rounds * plan.round_steps * task.num_robots,
-        num_envs=robots,
-        episode_length=task.episode_steps,
-        network_factory=network_factory,
-        max_devices_per_host=devices,
-        seed=seed,
-        restore_params=None if start is None else restored_params(task, start),
-        num_evals=plan.rounds + 1,
-        eval_env=_NoEvaluation(),
-        run_evals=False,
-        policy_params_fn=on_params,
-        progress_fn=on_metrics,
-        unroll_length=learning.unroll_steps,
-        num_minibatches=minibatches,
-        batch_size=robots // minibatches,
-        num_updates_per_batch=_setup.EPOCHS,
-        learning_rate=learning.learning_rate,
-        discounting=learning.discount,
-        gae_lambda=learning.gae_lambda,
-        entropy_cost=learning.entropy_cost,
-        clipping_epsilon=_setup.CLIPPING,
-        max_grad_norm=_setup.MAX_GRAD_NORM,
-        normalize_observations=True,
-        normalize_observations_std_eps=STD_EPS,
-    )
-    if not plan.rounds:  # then Brax calls nothing back
-        on_params(0, None, params)
-    return export_policy(task, params)
-
-
-def _named(params: Any) -> dict[str, Any]:
-    parts = dict(zip(("normalizer", "policy", "value"), params, strict=True))
-    leaves = jax.tree.leaves_with_path(parts)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
-
-
-def restored_params(task: Task, checkpoint: Checkpoint) -> Any:
-    """Brax's normaliser, policy and value network."""
-
-    def fresh() -> Any:
-        made = network_factory(task.robot_observation_size, task.robot_action_size)
+        self._optimizer = optax.chain(
+            optax.clip_by_global_norm(_setup.MAX_GRAD_NORM), optax.adam(plan.learning.learning_rate)
+        )
+        policy_key, value_key = jax.random.split(jax.random.split(jax.random.PRNGKey(seed))[0])
+        policy, value = (
+            self.networks.policy_network.init(policy_key),
+            self.networks.value_network.init(value_key),
+        )
         normalizer = running_statistics.init_state(jnp.zeros(task.robot_observation_size), std_eps=STD_EPS)
-        return normalizer, *(net.init(jax.random.key(0)) for net in (made.policy_network, made.value_network))
+        adam = self._optimizer.init(losses.PPONetworkParams(policy, value))
+        self.learner = jax.device_get(_strongly_typed(Learner(normalizer, policy, value, adam)))
 
-    like = jax.eval_shape(fresh)
-    named = _named(like)
-    checkpoint.check_fits(task.id, LEARNER, named)
-    arrays = {name: checkpoint.arrays[name].astype(leaf.dtype) for name, leaf in named.items()}
-    return jax.tree.unflatten(jax.tree.structure(like), arrays.values())
+    def train(self, on_round: OnRound) -> Policy:
+        plan, seed, devices = self._plan, self._seed, local_devices(self._plan.envs)
+        if self.env_steps:  # a resumed run does not meet its first episodes again
+            seed = derived_seed(seed, TRAINING, self.env_steps) // 2
+        key = _process_keys(seed, jax.process_index())[0]
+        reset = jax.pmap(lambda keys: _strongly_typed(self._env.reset(keys)))
+        one_round = jax.pmap(self._round, _DEVICES, donate_argnums=1)
+        state = reset(fleet_keys(plan.envs, self._task.num_robots, seed))
+        on_round(Round(self.policy(), self.checkpoint(), {}))
+        for _ in range(plan.rounds):
+            round_key, key = jax.random.split(key)
+            copies = jax.tree.map(lambda leaf: np.stack([leaf] * devices), self.learner)
+            copies, state, means = one_round(copies, state, jax.random.split(round_key, devices))
+            copies, means = jax.device_get((copies, means))
+            self.learner = jax.tree.map(lambda leaf: leaf[0], copies)
+            self.env_steps += plan.round_steps
+            on_round(Round(self.policy(), self.checkpoint(), {k: float(x.mean()) for k, x in means.items()}))
+        pmap.synchronize_hosts()  # none leaves while the first still evaluates
+        return self.policy()
+
+    def _round(self, learner: Learner, state: Any, key: jax.Array) -> tuple[Learner, Any, dict[str, Any]]:
+        """On one device: the learner and the fleets after a round, and its mean losses."""
+        carry, figures = jax.lax.scan(self._update, (learner, state, key), length=self._plan.round_updates)
+        return carry[0], _strongly_typed(carry[1]), {name: figures[f"{name}_loss"].mean() for name in LOSSES}
+
+    def _update(self, carry: tuple[Learner, Any, jax.Array], _: None) -> tuple[Any, dict[str, Any]]:
+        """One unroll of every robot, and several epochs on it."""
+        learner, state, key = carry
+        epochs_key, unroll_key, key = jax.random.split(key, 3)
+        act = networks.make_inference_fn(self.networks)(learner[:3])
+        steps, unroll_key = self._plan.learning.unroll_steps, jax.random.split(unroll_key)[0]
+        state, unroll = acting.generate_unroll(self._env, state, act, unroll_key, steps, ("truncation",))
+        unroll = jax.tree.map(lambda x: x.swapaxes(0, 1), unroll)  # [robots, steps, ...]
+        seen = running_statistics.update(learner.normalizer, unroll.observation, pmap_axis_name=_DEVICES)
+        (learner, _), figures = jax.lax.scan(
+            partial(self._epoch, unroll),
+            (learner._replace(normalizer=seen), epochs_key),
+            length=_setup.EPOCHS,
+        )
+        return (learner, state, key), figures
+
+    def _epoch(self, unroll: Any, carry: tuple[Learner, jax.Array], _: None) -> tuple[Any, dict[str, Any]]:
+        learner, key = carry
+        key, order_key, steps_key = jax.random.split(key, 3)
+        robots = len(unroll.reward)
+        order = jax.random.permutation(order_key, robots).reshape(math.gcd(robots, _setup.MINIBATCHES), -1)
+        minibatches = jax.tree.map(lambda x: x[order], unroll)
+        (learner, _), figures = jax.lax.scan(self._descend, (learner, steps_key), minibatches)
+        return (learner, key), figures
+
+    def _descend(self, carry: tuple[Learner, jax.Array], minibatch: Any) -> tuple[Any, dict[str, Any]]:
+        (learner, key), learning = carry, self._plan.learning
+        key, entropy_key = jax.random.split(key)
+        weights = losses.PPONetworkParams(learner.policy, learner.value)
+        gradient, figures = jax.grad(losses.compute_ppo_loss, has_aux=True)(
+            weights,
+            learner.normalizer,
+            minibatch,
+            entropy_key,
+            self.networks,
+            entropy_cost=learning.entropy_cost,
+            discounting=learning.discount,
+            gae_lambda=learning.gae_lambda,
+            clipping_epsilon=_setup.CLIPPING,
+        )
+        change, adam = self._optimizer.update(jax.lax.pmean(gradient, _DEVICES), learner.adam)
+        weights = optax.apply_updates(weights, change)
+        return (Learner(learner.normalizer, weights.policy, weights.value, adam), key), figures
+
+    def checkpoint(self) -> Checkpoint:
+        leaves = jax.tree.leaves_with_path(self.learner)
+        arrays = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+        return Checkpoint(self._task.id, LEARNER, self.env_steps, arrays)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        own = self.checkpoint().arrays
+        has_adam = any(name.startswith("adam/") for name in checkpoint.arrays)
+        needed = {name: leaf for name, leaf in own.items() if has_adam or not name.startswith("adam/")}
+        checkpoint.check_fits(self._task.id, LEARNER, needed)
+        if checkpoint.env_steps and not has_adam:
+            warn(f"{checkpoint.source} is of release 0.2.0, which kept no optimiser: Adam starts afresh")
+        leaves = [checkpoint.arrays.get(name, leaf).astype(leaf.dtype) for name, leaf in own.items()]
+        self.learner = jax.tree.unflatten(jax.tree.structure(self.learner), leaves)
+        self.env_steps = checkpoint.env_steps
+
+    def policy(self) -> Policy:
+        """The deterministic policy."""
+        normalizer, dense = self.learner.normalizer, self.learner.policy["params"]
+        layers = [(dense[f"hidden_{i}"]["kernel"], dense[f"hidden_{i}"]["bias"]) for i in range(len(dense))]
+        means = slice(self._task.robot_action_size)  # the other outputs are the exploration noise's scale
+        layers[-1] = layers[-1][0][:, means], layers[-1][1][means]
+        count = int(normalizer.count)
+        variance = normalizer.summed_variance / count if count else np.ones_like(normalizer.std)
+        return folded_policy(self._task.id, layers, normalizer.mean, variance, normalizer.std)
 
 
-def export_policy(task: Task, params: Any) -> Policy:
-    """Brax's deterministic policy."""
-    normalizer, dense = jax.device_get((params[0], params[1]["params"]))
-    layers = [(dense[f"hidden_{i}"]["kernel"], dense[f"hidden_{i}"]["bias"]) for i in range(len(dense))]
-    means = slice(task.robot_action_size)  # the other outputs are the exploration noise's scale
-    layers[-1] = layers[-1][0][:, means], layers[-1][1][means]
-    count = int(normalizer.count)
-    variance = normalizer.summed_variance / count if count else np.ones_like(normalizer.std)
-    return folded_policy(task.id, layers, normalizer.mean, variance, normalizer.std)
+def _strongly_typed(tree: Any) -> Any:
+    """A call whose inputs lose a weak type would compile again."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)

@@ -13,6 +13,7 @@ from fleet_envs._simulators import OnRound, OnSteps, ignore
 from fleet_envs.mjx import _ppo
 from fleet_envs.mjx._env import MJXFleetEnv
 from fleet_envs.mjx._evaluate import Evaluator
+from fleet_envs.mjx._wrappers import RobotsAsEnvs, wrap_for_training
 
 
 class MJXSimulator:
@@ -20,7 +21,6 @@ class MJXSimulator:
 
     def __init__(self, setup: Setup, plan: Plan | None) -> None:
         self._setup, self._plan = setup, plan
-        self._start: Checkpoint | None = None
         self._env = self._make_env(record=plan is None)
         device = jax.local_devices()[0].device_kind
         devices = 1 if plan is None else _ppo.local_devices(plan.envs) * jax.process_count()
@@ -49,13 +49,17 @@ class MJXSimulator:
     def evaluate(self, policy: Policy | None, on_steps: OnSteps = ignore) -> Episodes:
         return self._evaluator(policy, on_steps)
 
+    @cached_property
+    def trainer(self) -> _ppo.Trainer:
+        assert self._plan is not None, "the simulator was opened without a plan"
+        robots = RobotsAsEnvs(wrap_for_training(self._env))
+        return _ppo.Trainer(robots, self._env.task, self._plan, self._setup.seed)
+
     def restore(self, checkpoint: Checkpoint) -> None:
-        _ppo.restored_params(self._env.task, checkpoint)  # to refuse it now
-        self._start = checkpoint
+        self.trainer.restore(checkpoint)
 
     def train(self, on_round: OnRound = ignore) -> Policy:
-        assert self._plan is not None, "the simulator was opened without a plan"
-        return _ppo.train(self._env, self._plan, self._setup.seed, self._start, on_round)
+        return self.trainer.train(on_round if jax.process_index() == 0 else ignore)
 
     def export(self, folder: Path) -> None:
         pass

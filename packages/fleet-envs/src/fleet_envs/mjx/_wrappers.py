@@ -5,11 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from brax.envs.wrappers import training
 from mujoco_playground import State, wrapper
 
-from fleet_envs.mjx._compat import PMAP_AXIS
 from fleet_envs.mjx._env import FleetState, MJXFleetEnv
 
 
@@ -58,32 +56,18 @@ class RobotsAsEnvs(wrapper.Wrapper):
     The trainer then fits one policy for all robots and credits each with its own reward, not with
     the fleet's mean, in which its action is one voice of R. The fleets' state rides in `data`.
 
-    It runs under Brax's `pmap`. Each device takes its slice of `keys` [E, 2], which are those of the fleets
-    of all processes, so a fleet's episodes do not depend on where it runs.
+    `reset` takes a key for each fleet.
     """
 
-    def __init__(self, env: wrapper.Wrapper, keys: np.ndarray) -> None:
-        super().__init__(env)
-        self._keys = keys
-
     def reset(self, rng: jax.Array) -> State:
-        fleets = len(rng) // self.task.num_robots
-        keys = jax.lax.dynamic_slice_in_dim(self._keys, jax.lax.axis_index(PMAP_AXIS) * fleets, fleets)
-        return self._by_robot(self.env.reset(keys))
+        return self._by_robot(self.env.reset(rng))
 
     def step(self, state: State, action: jax.Array) -> State:
         return self._by_robot(self.env.step(state.data, action.reshape(-1, self.env.action_size)))
 
     def _by_robot(self, fleets: FleetState) -> State:
-        shared = {name: fleets.info[name] for name in ("truncation", "episode_done")}
-        done, info = jax.tree.map(lambda x: jnp.repeat(x, self.task.num_robots), (fleets.done, shared))
-        obs = fleets.obs.reshape(-1, self.observation_size)
-        return State(fleets, obs, fleets.robot_reward.ravel(), done, {}, info | {"episode_metrics": {}})
-
-    @property
-    def observation_size(self) -> int:
-        return self.task.robot_observation_size
-
-    @property
-    def action_size(self) -> int:
-        return self.task.robot_action_size
+        done, truncation = (
+            jnp.repeat(x, self.task.num_robots) for x in (fleets.done, fleets.info["truncation"])
+        )
+        obs = fleets.obs.reshape(-1, self.task.robot_observation_size)
+        return State(fleets, obs, fleets.robot_reward.ravel(), done, {}, {"truncation": truncation})
