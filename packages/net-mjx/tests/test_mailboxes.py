@@ -40,6 +40,19 @@ def test_nothing_in_flight_survives_a_reset(boxes, step):
     np.testing.assert_array_equal(boxes.net.counters(state["network"])["offered"], [3] * R)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_off_is_an_ideal_link(x64):
+    with jax.enable_x64(x64):
+        boxes = Mailboxes("Off", R, uplink=jnp.zeros(()))
+
+        def step(state, value):
+            state, _ = boxes.step(state, jnp.zeros((R, 2)), uplink=jnp.full(R, value))
+            return state, boxes.read(state, "uplink")
+
+        _, mail = jax.lax.scan(step, boxes.init(0), jnp.arange(1.0, 4))
+    assert mail.payload[:, 0].tolist() == [1, 2, 3] and not mail.delay_s.any()
+
+
 def test_bad_input_is_refused(boxes):
     state = boxes.init(0)
     with pytest.raises(ValueError, match=r"uplink has shape \[2\], expected \[3\]"):

@@ -80,6 +80,52 @@ def test_the_stateful_form_equals_torch_and_its_replay(backend, record):
         assert_same_bits(outputs, replay(net.recording(), "auto"))
 
 
+@pytest.mark.parametrize("form", ["step_batched", "vmap inside", "vmap outside", "grad", "straight line"])
+def test_the_stateful_form_keeps_program_order(form):
+    net, poses, send = NetModuleMJX("NOCOMM", E, R), jnp.ones((8, E, R, 2)), jnp.ones((E, R), jnp.int32)
+
+    def scan(step, poses, send):
+        return jax.lax.scan(lambda _, at: (None, step(at, send)["aoi_s"].max()), None, poses, unroll=4)[1]
+
+    def straight_line(poses):  # earlier steps wait longer for their inputs
+        late = [jax.lax.fori_loop(0, 999 * (7 - t), lambda _, x: jnp.cos(x), poses[t]) for t in range(8)]
+        return jnp.stack([net.step_batched(at, send)["aoi_s"].max() for at in late])
+
+    def weighted(weights, poses):
+        return weights @ scan(net.step_batched, poses * weights[0], send)
+
+    programs = {
+        "step_batched": lambda poses: scan(net.step_batched, poses, send),
+        "vmap inside": lambda poses: scan(jax.vmap(net), poses, send),
+        "vmap outside": lambda poses: jax.vmap(lambda poses: scan(net, poses, send[0]), 1)(poses)[0],
+        "grad": lambda poses: jax.grad(weighted)(jnp.ones(8), poses),
+        "straight line": straight_line,
+    }
+    np.testing.assert_allclose(jax.jit(programs[form])(poses), 0.1 * np.arange(1, 9), rtol=1e-6)
+
+
+def test_the_stateful_form_without_order_makes_no_other_call_to_the_host():
+    net, poses = NetModuleMJX("NOCOMM", E, R, ordered=False), jnp.ones((E, R, 2))
+    assert "io_callback" not in str(jax.make_jaxpr(net.step_batched)(poses))
+    assert [net.step_batched(poses)["aoi_s"].max() for _ in range(2)] == pytest.approx([0.1, 0.2])
+
+
+def test_64_bit_inputs_give_the_same_bits(net):
+    inputs = traffic()
+    wide = {name: x.astype(x.dtype.name.replace("32", "64")) for name, x in inputs.items()}
+    with jax.enable_x64():
+        state = first_state(net)
+        _, outputs = jax.jit(lambda state, inputs: rollout(net, state, inputs))(state, wide)
+    assert_same_bits(outputs, direct("L2-legacy", inputs))
+    assert_same_bits(outputs, replay(Recording("L2-legacy", CONFIG, state, wide), "auto"))
+
+
+def test_a_level_may_be_in_any_letter_case():
+    net = Network("OFF", R)
+    assert net.level == "off"
+    assert_same_bits(net.step(net.init(0), jnp.ones((R, 2)))[1], net.blank_outputs())
+
+
 def test_the_stateful_form_steps_even_if_nobody_reads_its_outputs():
     net, inputs = NetModuleMJX("NOCOMM", E, R), traffic()
 
@@ -294,6 +340,7 @@ def test_a_site_gives_the_bits_and_the_cells_of_torch():
         outputs,
         jax.lax.scan(lambda _, x: (None, stateful.step_batched(x.pop("poses"), **x)), None, inputs)[1],
     )
+    assert_same_bits(outputs, replay(Recording("L2", config, first_state(net), inputs), "auto"))
     assert outputs["handovers"].any() and (net.cell_counters(state)["robots"].sum(1) == R).all()
     assert net.cell_counters(state)["offered"].tolist() == stateful.module.cell_counters()["offered"].tolist()
 

@@ -7,6 +7,7 @@ from net_core import DelayConfig, NRConfig
 from net_mjx import NetworkWrapper
 
 playground = pytest.importorskip("mujoco_playground")
+brax = pytest.importorskip("brax.envs")
 struct = pytest.importorskip("flax.struct")
 
 E = 3
@@ -68,7 +69,7 @@ def test_domain_randomisation_keeps_the_network():
 
 
 def test_an_ideal_link_gives_the_unwrapped_rollout():
-    envs = Adder(), NetworkWrapper(Adder(), "ORACLE")
+    envs = Adder(), NetworkWrapper(Adder(), "oracle")
     plain, seen = (rollout(playground.wrapper.wrap_for_brax_training(env, 5), 8)[0] for env in envs)
     np.testing.assert_array_equal(seen["state"], plain["state"])
 
@@ -78,6 +79,45 @@ def test_a_stock_environment_keeps_its_shapes_through_a_scan():
     env = playground.wrapper.wrap_for_brax_training(NetworkWrapper(stock, "L0"))
     obs, _ = jax.eval_shape(lambda: rollout(env, 8))
     assert obs.shape == (8, E, 5)
+
+
+def test_a_batch_is_refused_with_the_right_order_of_wrappers():
+    for batch in (playground.wrapper.wrap_for_brax_training(Adder()), brax.training.VmapWrapper(Adder(), 2)):
+        with pytest.raises(ValueError, match=r"wrap_for_brax_training\(NetworkWrapper\(env\)\)"):
+            NetworkWrapper(batch, "L0")
+
+
+@struct.dataclass
+class Joints:
+    q: jax.Array
+    qd: jax.Array
+
+
+class BraxAdder:
+    """`Adder` in Brax's terms. It is at rest until an action arrives."""
+
+    dt, action_size, sys = jnp.float32(0.02), 1, jnp.ones(())
+    unwrapped = property(lambda self: self)
+
+    def reset(self, rng):
+        joints = Joints(jnp.full(1, 100.0), jnp.zeros(1))
+        return brax.State(joints, joints.q, jnp.zeros(()), jnp.zeros(()))
+
+    def step(self, state, action):
+        joints = state.pipeline_state.replace(q=state.pipeline_state.q + self.sys * action)
+        return state.replace(pipeline_state=joints, obs=joints.q)
+
+
+def test_a_brax_environment_is_delayed_restarted_and_randomised():
+    env = NetworkWrapper(BraxAdder(), "L0", DELAYED)
+    assert env.net.config.control_step_ms == 20
+    obs, _ = rollout(brax.training.wrap(env, 6, randomization_fn=lambda sys: (sys * jnp.arange(E), 0)), 11)
+    np.testing.assert_array_equal(obs[:, 2, 0], [0, 100, 100, 100, 102, 0, 0, 100, 100, 100, 114])
+
+
+def test_a_stock_brax_environment_gives_its_period_as_an_array():
+    env = NetworkWrapper(brax.get_environment("inverted_pendulum"), "L0")
+    assert env.net.config.control_step_ms == 40
 
 
 def test_another_control_period_is_refused():

@@ -42,10 +42,12 @@ def checked_inputs(engine: Engine, inputs: Mapping[str, Any], batch: tuple[int, 
         if array.shape not in shapes:
             expected = " or ".join(str(list(shape)) for shape in shapes)
             raise ValueError(f"{name} has shape {list(array.shape)}, expected {expected}")
-        if array.dtype.name not in (field.dtype, field.dtype.replace("int32", "int64")):
+        if array.dtype.name not in (field.dtype, field.dtype.replace("32", "64")):  # as under jax_enable_x64
             raise TypeError(f"{name} has dtype {array.dtype}, expected {field.dtype}")
         if engine.device.type == "cpu" and not isinstance(array, jax.core.Tracer):
             engine.check_values(name, np.asarray(array))
+        if array.dtype == np.float64:  # the engine itself takes int64
+            given[name] = array.astype(field.dtype)
     return jax.lax.stop_gradient(given)
 
 
@@ -94,16 +96,18 @@ def call(
     batch: tuple[int, ...],
     *,
     only_launches: bool,
+    has_side_effect: bool = False,
 ) -> tuple[Arrays, Arrays]:
     """Put `launch(state, inputs, outputs)` into the JAX program, once for a whole vmapped batch.
 
     Args:
         engine: Gives the outputs' shapes.
         launch: Gets views of XLA's buffers, with all batch axes flattened into one.
-        state: Updated in place. If it is empty, `launch` keeps its own state, which is a side effect.
+        state: Updated in place.
         inputs: From `checked_inputs`.
         batch: The leading axes that the arrays have here; `vmap` adds its own.
         only_launches: Whether `launch` does nothing but launch a kernel, so that XLA may record it once.
+        has_side_effect: Whether it must run even if nothing uses its results.
     """
 
     def callback(context: Any, results: tuple[dict, dict], *operands: Any) -> None:
@@ -122,7 +126,7 @@ def call(
     results = buffer_callback(
         callback,
         ({name: jax.ShapeDtypeStruct(array.shape, array.dtype) for name, array in state.items()}, shapes),
-        has_side_effect=not state,
+        has_side_effect=has_side_effect,
         vmap_method="broadcast_all",
         input_output_aliases={index: index for index in range(len(state))},
         command_buffer_compatible=only_launches and not engine.recording,

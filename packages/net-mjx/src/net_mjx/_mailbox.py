@@ -18,6 +18,7 @@ class Mailboxes:
 
     Args:
         level, num_robots, config, backend: As in `Network`. The downlink is switched on where needed.
+            The level "off" is taken as "ORACLE".
         uplink, downlink, peer, hears: As in `net_core.Mailboxes`.
 
     Attributes:
@@ -36,8 +37,7 @@ class Mailboxes:
         hears: Any = None,
         backend: str = "auto",
     ) -> None:
-        if level == "off":
-            raise ValueError("level 'off' carries no messages: use 'ORACLE' for an ideal link")
+        level = "ORACLE" if str(level).lower() == "off" else level
         config = NRConfig() if config is None else config
         if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
             config = replace(config, downlink=True)

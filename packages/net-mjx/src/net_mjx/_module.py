@@ -5,12 +5,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
 from net_core import NetModule, NRConfig, Recorder
 from net_mjx import _bridge
 from net_mjx._bridge import Arrays, Tensors
+from net_mjx._order import end_turn, take_turn
 from net_mjx._replay import Recording
 
 
@@ -23,6 +25,8 @@ class NetModuleMJX:
     Args:
         device: None takes JAX's default device.
         record: Whether to keep each step's inputs, for `recording`. This runs Python in every step.
+        ordered: Whether steps keep the program's order, which takes two calls to the host in each. Without,
+            only their data orders them, so each step's inputs must depend on the last one's outputs.
 
     Attributes:
         module: The `NetModule` that holds the state. Wait for the JAX program before you use it.
@@ -41,11 +45,13 @@ class NetModuleMJX:
         env_offset: int = 0,
         messages: bool = False,
         record: bool = False,
+        ordered: bool = True,
     ) -> None:
         device = _bridge.torch_device(jax.local_devices()[0]) if device is None else device
         options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "messages": messages}
         self.module = NetModule(level, num_envs, num_robots, device, config, backend, **options)
         _bridge.connect(self.module.engine)
+        self._ordered = ordered
         self._first_state: Tensors = {}
         self._steps: list[Tensors] | None = [] if record else None
         if self.module.device.type == "cuda":
@@ -109,9 +115,19 @@ class NetModuleMJX:
 
     def _call(self, inputs: Arrays, batch: tuple[int, ...]) -> Arrays:
         only_launches = self.module.backend == "triton" and self._steps is None
-        return _bridge.call(self.module.engine, self._launch, {}, inputs, batch, only_launches=only_launches)[
-            1
-        ]
+        state = {"turn": jnp.broadcast_to(take_turn(inputs.values()), (*batch, 1))} if self._ordered else {}
+        state, outputs = _bridge.call(
+            self.module.engine,
+            self._launch,
+            state,
+            inputs,
+            batch,
+            only_launches=only_launches,
+            has_side_effect=True,
+        )
+        if self._ordered:
+            end_turn(state["turn"])
+        return outputs
 
     def _launch(self, _: Tensors, inputs: Tensors, outputs: Tensors) -> None:
         module, fault = self.module, outputs["fault"]

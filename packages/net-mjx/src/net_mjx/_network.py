@@ -44,8 +44,8 @@ class Network:
         # Kernels are compiled and loaded here, since XLA may be capturing a graph when it first calls back.
         self._engine, *_ = (self._engine_on(_bridge.torch_device(device)) for device in jax.local_devices())
         _bridge.connect(self._engine)
-        self.level, self.num_robots, self.config = level, self._engine.num_robots, self._engine.config
-        self.backend_name = self._engine.backend
+        self.level, self.backend_name = self._engine.level, self._engine.backend
+        self.num_robots, self.config = self._engine.num_robots, self._engine.config
         self._first_state = self._engine.first_state()
         self._step = jax.jit(self._call, inline=True)
 
@@ -88,15 +88,17 @@ class Network:
         dl_send: Any = None,
         dl_send_bytes: Any = None,
         dl_tag: Any = None,
+        **more: Any,
     ) -> tuple[Arrays, Arrays]:
         """The next state and the outputs, which carry no gradient.
 
         The arguments are those of `NetModule.step` without the environment axis: `poses` [R, 2 or 3],
         `send` and `tag` [R], `cur_tag` and `reset` []. A state with leading axes takes inputs with the same.
+        `more` has any other input that the engine declares.
         """
         inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
         inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
-        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag}
+        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag} | more
         batch = self._batch_of(state)
         given = _bridge.checked_inputs(self._engine, inputs, batch)
         if self.level == "off":

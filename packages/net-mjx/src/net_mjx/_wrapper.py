@@ -1,4 +1,4 @@
-"""Puts the network between a Playground environment and its policy."""
+"""Puts the network between a Playground or Brax environment and its policy."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,21 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from net_core import Courier, NRConfig
+from net_mjx._environment import first_state_shapes, has_restarted, period_ms, progress
 from net_mjx._network import Network
 
 _KEY = "net_mjx"  # the wrapper's own state in `info`
 _INSTANT = ("off", "ORACLE")
+_MODELS = ("_mjx_model", "sys")  # which the domain randomisation of Playground, and of Brax, replaces
 
 
 class NetworkWrapper:
-    """A MuJoCo Playground environment whose policy runs on a server. Wrap it for training as usual.
+    """A MuJoCo Playground or Brax environment whose policy runs on a server. Then wrap it for training.
 
     Observations go up and actions go down, and each is used from the first control step after it arrives.
     Until then it is zero. Entries of a dict observation that start with "privileged" are the critic's, and
     stay off the network. `info["network"]` has each direction's age, delay and "nothing yet" flag.
 
     Args:
-        env: An `MjxEnv`. Its `dt` is the control period.
+        env: An `MjxEnv` or a `PipelineEnv`, without a batch. Its `dt` is the control period.
         level: One of `net_core.LEVELS`.
         config: None for the defaults. Its control period is set, and its downlink switched on.
         distance_m: From the base station, or a site's first, for all robots.
@@ -51,8 +53,9 @@ class NetworkWrapper:
         default_action: Any = None,
         backend: str = "auto",
     ) -> None:
-        self.env, self._position_fn, self._instant = env, position_fn, level in _INSTANT
-        config = _config(config, 1000 * env.dt)
+        self.env, self._position_fn = env, position_fn
+        obs = _sent(first_state_shapes(env).obs)
+        config = _config(config, period_ms(env))
         if not isinstance(other_robots, int) or other_robots < 0:
             raise ValueError(f"other_robots is {other_robots!r}, expected a whole number, 0 or more")
         if not 0 <= distance_m < math.inf:
@@ -60,6 +63,7 @@ class NetworkWrapper:
         if other_bytes is not None and (np.shape(other_bytes) != (2,) or min(other_bytes) < 0):
             raise ValueError(f"other_bytes is {other_bytes!r}, expected (bytes up, bytes down)")
         self._net = Network(level, 1 + other_robots, config, backend=backend, messages=True)
+        self._instant = self._net.level in _INSTANT
         angles = np.linspace(0, 2 * np.pi, 1 + other_robots, endpoint=False)
         ring_m = distance_m * np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
         self._poses = jnp.asarray(ring_m + config.gnb_centres_m()[0], jnp.float32)
@@ -69,7 +73,6 @@ class NetworkWrapper:
         self._idle = jnp.zeros(env.action_size) if self._holds else jnp.asarray(default_action, float)
         if self._idle.shape != (env.action_size,):
             raise ValueError(f"default_action has shape {self._idle.shape}, expected ({env.action_size},)")
-        obs = _sent(jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs)
         examples = {"uplink": jax.tree.map(jnp.zeros_like, obs), "downlink": self._idle}
         self._courier = Courier(jnp, config, (1,), examples)
 
@@ -81,14 +84,14 @@ class NetworkWrapper:
     def reset(self, rng: jax.Array) -> Any:
         state = self.env.reset(rng)
         network = self._net.init(jax.random.fold_in(rng, 0x5A5A))
-        own = {"network": network, "mail": self._courier.init(), "first": (state.data.time, state.obs)}
+        own = {"network": network, "mail": self._courier.init(), "first": (progress(state), state.obs)}
         return self._as_seen(state, own)
 
     def step(self, state: Any, action: jax.Array) -> Any:
         own, courier = state.info[_KEY], self._courier
-        # Playground's autoreset restores `data` and `obs` but not `info`, so the clock tells of it.
-        first_time, first_obs = own["first"]
-        restarted = state.data.time == first_time
+        # An autoreset restores the physics and `obs` but not `info`, so the physics tells of it.
+        first, first_obs = own["first"]
+        restarted = has_restarted(state, first, own["progress"])
         obs = jax.tree.map(lambda first, last: jnp.where(restarted, first, last), first_obs, own["obs"])
         mail = courier.reset(own["mail"], restarted)
         state = state.replace(obs=obs, info=dict(state.info))
@@ -124,25 +127,24 @@ class NetworkWrapper:
         if not self._instant:
             arrived = jax.tree.map(lambda leaf: leaf[0], up.payload)
             obs = {**obs, **arrived} if isinstance(obs, Mapping) else arrived
-        return state.replace(obs=obs, info=state.info | {"network": report, _KEY: own | {"obs": state.obs}})
+        own = own | {"obs": state.obs, "progress": progress(state)}
+        return state.replace(obs=obs, info=state.info | {"network": report, _KEY: own})
 
     @property
     def unwrapped(self) -> "NetworkWrapper":
         """Itself: Playground's domain randomisation steps `unwrapped`, and would skip the network."""
         return self
 
-    @property
-    def _mjx_model(self) -> Any:
-        return self.env.unwrapped._mjx_model
-
-    @_mjx_model.setter
-    def _mjx_model(self, model: Any) -> None:
-        self.env.unwrapped._mjx_model = model
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MODELS:
+            setattr(self.env.unwrapped, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.env, name)
+        return getattr(self.env.unwrapped if name in _MODELS else self.env, name)
 
 
 def _sent(obs: Any) -> Any:
