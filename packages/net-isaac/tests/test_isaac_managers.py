@@ -107,6 +107,22 @@ def test_a_fixed_delay_shifts_observations_and_actions(running, offline, assert_
         assert not torch.equal(first["noisy"], first["truth"][:, :2])
 
 
+def test_the_seed_of_a_reset_reaches_the_network(running, offline, assert_same):
+    def channel(env):
+        env.step(torch.zeros(E, 1))
+        return get_network(env).outputs["sinr_db"]
+
+    with running(ManagerBasedRLEnv, connect(offline(CartpoleEnvCfg()), "L0")) as env:
+        seen = []
+        for seed in (1, None, 2, 1, None):
+            env.reset(seed=seed)
+            seen.append(channel(env))
+        assert_same(seen[3:], seen[:2])
+        assert (seen[0] != seen[1]).all() and (seen[0] != seen[2]).all()
+        env.reset_to(env.scene.get_state(), seed=2)
+        assert torch.allclose(channel(env), seen[2], atol=0.5)  # the same shadowing, from another pose
+
+
 def test_outputs_equal_a_direct_replay_through_resets_and_extra_reads(running, offline, balls, assert_same):
     cfg = offline(CartpoleEnvCfg(compute_final_obs=True))
     cfg = connect(cfg, "L2-legacy", assets=("pair", "robot"), uplink_bytes=300, downlink_period_steps=2)

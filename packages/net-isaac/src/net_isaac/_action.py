@@ -8,6 +8,7 @@ from isaaclab.managers import ActionTerm, ActionTermCfg
 from isaaclab.utils import configclass
 
 from net_isaac._network import EnvIds
+from net_isaac._roles import UsesDownlink
 from net_isaac._scene import get_network, term_robots
 
 
@@ -67,7 +68,7 @@ class DownlinkAction(ActionTerm):
 
 
 @configclass
-class DownlinkActionCfg(ActionTermCfg):
+class DownlinkActionCfg(ActionTermCfg, UsesDownlink):
     """An action term as the robots see it: the newest action that has arrived, and at first zeros.
 
     Attributes:

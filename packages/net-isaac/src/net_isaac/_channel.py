@@ -9,8 +9,6 @@ import torch
 from net_core import Courier, NetModule
 from net_isaac._metrics import Metrics
 
-MAX_BYTES = 2**24
-
 Tensors = dict[str, torch.Tensor]
 
 
@@ -23,7 +21,7 @@ class Direction:
         self.module, self.name, self._metrics = module, name, metrics
         self.prefix = "dl_" if name == "downlink" else ""
         self.period_steps = _whole(f"{name}_period_steps", period_steps, 1, 2**31 - 1)
-        self._sizes = [_whole(f"{name}_bytes", base_bytes, 0, MAX_BYTES)] * module.num_robots
+        self._sizes = [self._checked_size(f"{name}_bytes", base_bytes, 0)] * module.num_robots
         self._size_bytes = torch.tensor(self._sizes, dtype=torch.int32, device=module.device)
         self._sends = base_bytes > 0
         self._boxes: dict[range, Box] = {}
@@ -60,10 +58,10 @@ class Direction:
             )
         parts = torch.zeros_like(example, device=module.device).reshape(module.num_envs, len(chosen), -1)
         size_bytes = (
-            parts[0, 0].nbytes if size_bytes is None else _whole("size_bytes", size_bytes, 1, MAX_BYTES)
+            parts[0, 0].nbytes if size_bytes is None else self._checked_size("size_bytes", size_bytes, 1)
         )
         sizes = [size + size_bytes * (robot in chosen) for robot, size in enumerate(self._sizes)]
-        _whole(f"the size of one {self.name} message", max(sizes), 1, MAX_BYTES)
+        self._checked_size(f"the size of one {self.name} message", max(sizes), 1)
 
         self._sizes, self._sends = sizes, True
         self._size_bytes = torch.tensor(sizes, dtype=torch.int32, device=module.device)
@@ -96,6 +94,14 @@ class Direction:
             for robots, box in self._boxes.items()
             for part in ("posted", "first", "held", "mail")
         }
+
+    def _checked_size(self, name: str, size_bytes: Any, least: int) -> int:
+        size_bytes = _whole(name, size_bytes, least, 2**31 - 1)
+        try:
+            self.module.engine.check_values("send_bytes", torch.tensor([size_bytes]).numpy(force=True))
+        except ValueError as error:
+            raise ValueError(f"{name} is more than the engine takes: {error}") from None
+        return size_bytes
 
     def _check_exists(self) -> None:
         if self.name == "downlink" and not self.module.config.downlink:

@@ -14,6 +14,7 @@ from isaaclab.managers import (
 from isaaclab.utils import configclass
 
 from net_isaac._network import EnvIds
+from net_isaac._roles import UsesUplink
 from net_isaac._scene import get_network, term_robots
 
 _PROCESSING = [field.name for field in fields(ObservationTermCfg) if field.name not in ("func", "params")]
@@ -54,7 +55,7 @@ class UplinkObservation(ManagerTermBase):
 
 
 @configclass
-class UplinkObservationCfg(ObservationTermCfg):
+class UplinkObservationCfg(ObservationTermCfg, UsesUplink):
     """An observation term as the server sees it: the newest value that the uplink has delivered.
 
     The term keeps its shape. Its noise, scale, history and other settings move to this wrapper. Modifiers and

@@ -10,6 +10,7 @@ import torch
 from net_core import NetModule
 from net_isaac._config import build_config
 from net_isaac._network import SceneNetwork, local_poses
+from net_isaac._roles import StepsNetwork, UsesDownlink, UsesUplink
 
 if TYPE_CHECKING:
     from net_isaac._cfg import NetworkCfg
@@ -102,20 +103,17 @@ def log(env: Any, metrics: Mapping[str, torch.Tensor]) -> None:
 
 
 def _attach_to_managers(env: Any) -> None:
-    from net_isaac._action import DownlinkActionCfg
-    from net_isaac._cfg import NetworkCfg
-    from net_isaac._observation import UplinkObservationCfg
-    from net_isaac._stepper import NetworkStepCfg
+    from net_isaac._cfg import NetworkCfg  # needs Isaac Lab
 
     name, cfg = type(env.cfg).__name__, getattr(env.cfg, "network", None)
     if not isinstance(cfg, NetworkCfg):
         raise ValueError(f"{name}.network is {cfg!r}, expected a NetworkCfg")
     if not cfg.assets:
         raise ValueError(f"{name}.network needs assets, the names of the scene assets that carry radios")
-    if (steppers := _count(env.cfg.terminations, NetworkStepCfg)) != 1:
+    if (steppers := _count(env.cfg.terminations, StepsNetwork)) != 1:
         raise ValueError(f"{name}.terminations has {steppers} NetworkStepCfg, expected 1 to step the network")
-    downlink = _count(env.cfg.actions, DownlinkActionCfg) > 0
-    uplink = any(_count(group, UplinkObservationCfg) for group in _terms(env.cfg.observations))
+    downlink = _count(env.cfg.actions, UsesDownlink) > 0
+    uplink = any(_count(group, UsesUplink) for group in _terms(env.cfg.observations))
     attach(env, cfg, downlink, messages=uplink or downlink)
 
 
