@@ -120,6 +120,15 @@ def test_a_stock_brax_environment_gives_its_period_as_an_array():
     assert env.net.config.control_step_ms == 40
 
 
+@pytest.mark.filterwarnings("error:The .*link is overloaded")
+def test_a_load_that_the_link_cannot_carry_gives_one_warning():
+    with pytest.warns(UserWarning, match=r"uplink is overloaded.* offers 120 Mbit/s.* carried") as caught:
+        NetworkWrapper(Adder(), "L1", obs_bytes=300_000)
+    assert len(caught) == 1 and "downlink" not in str(caught[0].message)
+    NetworkWrapper(Adder(), "L1", obs_bytes=3000, distance_m=10)
+    NetworkWrapper(Adder(), "L0", NRConfig(delay=DelayConfig(loss=0.9)), obs_bytes=300_000)
+
+
 def test_another_control_period_is_refused():
     with pytest.raises(ValueError, match="steps every 20 ms"):
         NetworkWrapper(Adder(), "L0", NRConfig(control_step_ms=50))

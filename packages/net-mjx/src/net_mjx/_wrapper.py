@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from net_core import Courier, NRConfig
+from net_mjx._bridge import Arrays
 from net_mjx._environment import first_state_shapes, has_restarted, period_ms, progress
 from net_mjx._network import Network
+from net_mjx._overload import warn_if_overloaded
 
 _KEY = "net_mjx"  # the wrapper's own state in `info`
 _INSTANT = ("off", "ORACLE")
@@ -75,6 +77,10 @@ class NetworkWrapper:
             raise ValueError(f"default_action has shape {self._idle.shape}, expected ({env.action_size},)")
         examples = {"uplink": jax.tree.map(jnp.zeros_like, obs), "downlink": self._idle}
         self._courier = Courier(jnp, config, (1,), examples)
+        if not self._instant:  # a robot that moves is tried at its best, beside the base station
+            near_m = jnp.asarray(config.gnb_centres_m()[0], jnp.float32) + 1
+            poses = self._poses if position_fn is None else self._poses.at[0].set(near_m)
+            warn_if_overloaded(self._net, poses, self._post(self._courier.init(), examples)[1])
 
     @property
     def net(self) -> Network:
@@ -97,10 +103,7 @@ class NetworkWrapper:
         state = state.replace(obs=obs, info=dict(state.info))
 
         payloads = {"uplink": _sent(obs), "downlink": jnp.asarray(action, self._idle.dtype)}
-        posts, sizes = courier.post(mail, jax.tree.map(lambda leaf: leaf[None], payloads), self._sizes)
-        for side, name in enumerate(("send_bytes", "dl_send_bytes")):
-            others = sizes[name][0] if self._other_bytes is None else self._other_bytes[side]
-            sizes[name] = jnp.full(len(self._poses), others, jnp.int32).at[:1].set(sizes[name])
+        posts, sizes = self._post(mail, payloads)
         poses = self._poses
         if self._position_fn is not None:
             position_m = jnp.asarray(self._position_fn(state), jnp.float32)
@@ -114,6 +117,14 @@ class NetworkWrapper:
             network, outputs = self._net.step(own["network"], poses, reset=restarted, **sizes)
             own = own | {"network": network, "mail": courier.deliver(mail, posts, outputs)}
         return self._as_seen(self.env.step(state, action), own)
+
+    def _post(self, mail: Arrays, payloads: dict[str, Any]) -> tuple[Any, Arrays]:
+        """The robot's posts, and all robots' sizes [R] as the network's inputs."""
+        posts, sizes = self._courier.post(mail, jax.tree.map(lambda leaf: leaf[None], payloads), self._sizes)
+        for side, name in enumerate(("send_bytes", "dl_send_bytes")):
+            others = sizes[name][0] if self._other_bytes is None else self._other_bytes[side]
+            sizes[name] = jnp.full(len(self._poses), others, jnp.int32).at[:1].set(sizes[name])
+        return posts, sizes
 
     def _as_seen(self, state: Any, own: dict[str, Any]) -> Any:
         """The state with the server's observation in place of the robot's."""
