@@ -75,9 +75,9 @@ def test_the_released_defaults_stand():
 def test_a_stored_config_outlives_other_defaults_and_later_features():
     stored = config_to_dict(MEANT) | {"satellite": None}
     stored["mac"] |= {"average_slots": 7, "slicing": None}
-    assert stored_config(stored, "L0") == MEANT
+    assert stored_config(stored, "L0", 0) == MEANT
     with pytest.raises(ValueError, match="no setting 'satellite'"):
-        stored_config(stored | {"satellite": {"height_km": 550}}, "L0")
+        stored_config(stored | {"satellite": {"height_km": 550}}, "L0", 0)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_arrays_go_beside_the_file_and_into_messages(tmp_path):
     for again in read_toml(Hall, tmp_path / "hall.toml"), from_plain(Hall, decode(encode(hall))):
         assert isinstance(again.maps[0], Map) and not any(differences(to_plain(again), hall))
     again.maps[0].gain_db[1, 2] = 5
-    assert next(differences(to_plain(again), hall)).startswith("maps[0].gain_db is")
+    assert next(differences(to_plain(again), hall)).name == "maps[0].gain_db"
 
 
 def test_only_a_toml_file_can_name_another_file(tmp_path):

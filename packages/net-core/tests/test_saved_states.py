@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from released import is_current, opening
 
 from net_core import NetModule, NRConfig
 
@@ -15,8 +16,10 @@ def test_a_state_of_format_1_opens_whole_and_goes_on(level, assert_same_bits):
     with np.load(Path(__file__).parent / "data" / f"state-1-{level}.npz") as file:
         saved = {name: torch.from_numpy(array) for name, array in file.items()}
     net = NetModule(level, 2, 3, "cpu", CONFIG)
-    net.load_state_dict(saved)
-    assert_same_bits({name: net.state_dict()[name] for name in saved}, saved)
+    with opening(level):
+        net.load_state_dict(saved)
+    if is_current(level):
+        assert_same_bits({name: net.state_dict()[name] for name in saved}, saved)
     assert level == "ORACLE" or net.counters()["queued"].sum() > 0
     for _ in range(480):
         net.step(None, snr_db=torch.full((2, 3), 25.0))

@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from released import is_current
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -214,6 +215,7 @@ def test_a_client_may_send_fragments_and_pings(address):
 
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("conversation-*")), ids=lambda path: path.stem)
 def test_a_golden_conversation_goes_as_it_did(path, address):
+    current = True
     with websocket(address) as connection:
         for message, reply in msgpack.unpackb(path.read_bytes()):
             connection.send(message)
@@ -221,12 +223,17 @@ def test_a_golden_conversation_goes_as_it_did(path, address):
                 msgpack.unpackb(message)["op"],
                 *map(msgpack.unpackb, (reply, connection.recv(60))),
             )
+            if op == "open":
+                current = is_current("L2", expected["result"].get("revision", 0))
             if "error" in expected:
                 assert got["error"] == expected["error"]
+            elif not current:  # the same fields, with another model's values
+                assert op == "state_dict" or expected["result"].keys() <= got["result"].keys()
+                assert op != "step" or expected["result"].keys() == got["result"].keys()
             elif op in ("step", "blank_outputs"):  # no field of a later version either
                 assert got == expected
             else:
-                kept = expected["result"].keys() - {"max_message_bytes", "config"}
+                kept = expected["result"].keys() - {"max_message_bytes", "config", "version", "revisions"}
                 assert {key: got["result"][key] for key in kept} == {
                     key: expected["result"][key] for key in kept
                 }

@@ -60,3 +60,14 @@ def test_a_strange_server_gives_an_error(replies, error, message):
 def test_a_wrong_address_shows_the_right_form(address):
     with pytest.raises(ValueError, match="expected a socket's path or ws://HOST:PORT"):
         Client(address, "L0", 1, 1)
+
+
+def test_a_client_shows_the_servers_revision_and_warning():
+    engine = {"config": {}, "device": "cpu", "backend": "numba"}
+    with scripted(hello(1, 1), {"result": engine}) as address, Client(address, "L2", 1, 1) as net:
+        assert (net.level, net.revision) == ("L2", 0)
+    replies = {"result": engine | {"level": "L2", "revision": 3}}, {"result": {"warning": "it migrated"}}
+    with scripted(hello(1, 2), *replies) as address, Client(address, "l2", 1, 1) as net:
+        assert (net.level, net.revision) == ("L2", 3)
+        with pytest.warns(UserWarning, match="it migrated"):
+            net.load_state_dict({})

@@ -137,6 +137,7 @@ def test_the_steps_before_a_missing_one_are_read(tmp_path):
     [
         (0, {"format": [2, 0]}, r"format is 2\.0, but this net-wire reads 1\.x\. Upgrade net-wire"),
         (0, {"protocol": [2, 1]}, r"protocol is 2\.1, but this net-wire reads 1\.x\. Upgrade"),
+        (0, {"revision": -1}, "revision is -1"),
         (0, {"num_envs": 2**60}, "at most 16,777,216"),
         (0, {"num_robots": 1025}, "1 to 1,024 robots"),
         (0, {"num_envs": 2**22}, "expected 4194304 rows"),

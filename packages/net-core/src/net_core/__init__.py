@@ -18,6 +18,7 @@ from net_core._config.toml import load_config, save_config
 from net_core._model.levels import LEVELS
 from net_core._model.registry import level_summaries
 from net_core._standards.curves import ErrorCurves
+from net_core._storage.configs import load_stored_config
 from net_core._storage.recorder import Recorder
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "config_to_dict",
     "level_summaries",
     "load_config",
+    "load_stored_config",
     "make_engine",
     "presets",
     "save_config",

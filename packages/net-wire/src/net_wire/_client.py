@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any
@@ -27,6 +28,7 @@ class Client:
     Attributes:
         config: Every setting, as a nested dict.
         device, backend: The server's.
+        revision: Of the server's model of this level.
         protocol: The version that both sides speak.
     """
 
@@ -64,7 +66,8 @@ class Client:
         except BaseException:
             self.close()
             raise
-        self.level, self.num_envs, self.num_robots = level, int(num_envs), int(num_robots)
+        self.level, self.revision = engine.get("level", level), engine.get("revision", 0)  # since 1.2
+        self.num_envs, self.num_robots = int(num_envs), int(num_robots)
         self.config, self.device, self.backend = engine["config"], engine["device"], engine["backend"]
         self.protocol = self._caller.protocol
 
@@ -118,7 +121,9 @@ class Client:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Continue from the `state_dict` of a client or a `NetModule` of the same level, sizes and config."""
-        self._caller.call("load_state_dict", state=_arrays(saved))
+        result = self._caller.call("load_state_dict", state=_arrays(saved))
+        if "warning" in result:
+            warnings.warn(str(result["warning"]), stacklevel=2)
 
     def close(self) -> None:
         """End the connection, which frees the engine."""

@@ -16,7 +16,7 @@ import numpy as np
 from net_wire._codec import FormatError, decode, encode, entry
 from net_wire.version import PROTOCOL, Version
 
-FORMAT = Version(1, 0)
+FORMAT = Version(1, 1)
 MAX_RECORD_BYTES = 2**32 - 1
 MAX_HEADER_BYTES = 2**26
 MAX_ROBOTS, MAX_LANES, MAX_FIELDS = 1024, 2**24, 4096
@@ -34,6 +34,8 @@ class Header:
         config: An `NRConfig` as a plain dict, with every setting spelt out.
         messages: Whether the outputs `msg_cap` and `msg_delay_s` exist.
         protocol: The version that defines the steps' fields.
+        revision: Of the level's model.
+        version: Of the net-core that wrote it. Format 1.0 has none.
     """
 
     level: str
@@ -42,6 +44,8 @@ class Header:
     config: dict[str, Any]
     messages: bool = False
     protocol: Version = PROTOCOL
+    revision: int = 0
+    version: str | None = None
 
 
 class RecordWriter:
@@ -169,9 +173,12 @@ def read_header(record: dict[str, Any]) -> Header:
         )
     config = entry(record, "config", dict)
     entry(config, "queue_depth", int)
-    return Header(
-        entry(record, "level", str), envs, robots, config, entry(record, "messages", bool), protocol
-    )
+    level, messages = entry(record, "level", str), entry(record, "messages", bool)
+    revision = entry(record, "revision", int) if "revision" in record else 0
+    if revision < 0:
+        raise FormatError(f"revision is {revision}, expected a whole number from 0")
+    version = None if record.get("version") is None else entry(record, "version", str)
+    return Header(level, envs, robots, config, messages, protocol, revision, version)
 
 
 def _version(record: dict[str, Any], key: str, known: Version) -> Version:

@@ -13,7 +13,7 @@ class Version(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
-PROTOCOL = Version(1, 1)
+PROTOCOL = Version(1, 2)
 
 
 class ProtocolError(RuntimeError):

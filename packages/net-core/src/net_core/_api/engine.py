@@ -73,7 +73,7 @@ class Engine(BareEngine):
         """The state in a checkpoint of this level, fleet size and config, with its own leading axes."""
         checkpoint = read_checkpoint(path)
         with checkpoints.naming(path):
-            state = checkpoints.restore(self._schema, checkpoint)
+            state = checkpoints.restore(self._schema, checkpoint, path)
         return {
             name: x.reshape((*checkpoint.batch, *x.shape[1:])).to(self.device) for name, x in state.items()
         }

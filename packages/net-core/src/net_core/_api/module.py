@@ -9,11 +9,11 @@ import torch
 
 from net_core._api.engine import make_engine
 from net_core._config.config import NRConfig
-from net_core._config.plain import stored_config
 from net_core._runtime import parameters
-from net_core._runtime.schema import seed_words
+from net_core._runtime.schema import State, seed_words
 from net_core._runtime.tensors import check_tensor
 from net_core._storage import checkpoints, state_dict
+from net_core._storage.configs import config_of
 from net_core._storage.recorder import Recorder
 from net_wire import Checkpoint, read_checkpoint
 
@@ -194,10 +194,13 @@ class NetModule:
         self.engine.save(path, self.state)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Continue from a checkpoint of the same level, sizes and config, from any backend and device."""
+        """Continue from a checkpoint of the same level, sizes and config, from any backend and device.
+
+        One of an older revision of the level's model migrates, with a warning, as does a `state_dict`.
+        """
         checkpoint = read_checkpoint(path)
         with checkpoints.naming(path):
-            self._restore(checkpoint)
+            self._restore(checkpoint, path)
 
     @classmethod
     def from_checkpoint(
@@ -213,12 +216,12 @@ class NetModule:
         header = checkpoint.header
         shape = header.level, header.num_envs, header.num_robots
         with checkpoints.naming(path):
-            config = stored_config(header.config, header.level)
+            config = config_of(header)
             engine = make_engine(*shape, "cpu", config, messages=header.messages)
-            # Before allocating what the header asks for.
-            checkpoints.check_fields(engine._schema, checkpoint.state, whole=True)
+            # This checks the file before anything allocates what its header asks for.
+            state = checkpoints.restore(engine._schema, checkpoint, path)
         net = cls(*shape, device, config, backend, messages=header.messages, check=check)
-        net._restore(checkpoint)
+        net._overwrite(state)
         return net
 
     def record(
@@ -233,10 +236,12 @@ class NetModule:
         """
         return self.engine.record(path, outputs=outputs, overwrite=overwrite)
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
+    def _restore(self, checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
         if checkpoint.header.num_envs != self.num_envs:
             raise ValueError(f"the saved num_envs is {checkpoint.header.num_envs}, expected {self.num_envs}")
-        state = checkpoints.restore(self._schema, checkpoint)
+        self._overwrite(checkpoints.restore(self._schema, checkpoint, path))
+
+    def _overwrite(self, state: State) -> None:
         with self.engine._exclusive:
             for name, tensor in state.items():
                 self.state[name].copy_(tensor)

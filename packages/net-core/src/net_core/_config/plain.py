@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from types import NoneType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from net_core._config.checks import closest, shown
 from net_core._config.config import NRConfig
 from net_core._config.parameters import RadioConfig
-from net_core._config.setting import instance
+from net_core._config.setting import Revision, implied, instance
 
 NONE = "none"  # TOML has no null
 _FRACTION = re.compile(r"\s*(\d{1,15}(?:\.\d{1,15})?)\s*/\s*([1-9]\d{0,14})\s*")
@@ -34,19 +34,31 @@ def config_from_dict(settings: Mapping[str, Any], base: NRConfig | None = None) 
     return from_plain(NRConfig, settings, base if base is None else instance(NRConfig)("base", base))
 
 
-def stored_config(settings: Mapping[str, Any], level: str) -> NRConfig:
+def stored_config(settings: Mapping[str, Any], level: str, revision: int) -> NRConfig:
     """The config of a file, which an earlier or a later release may have written."""
-    return from_plain(NRConfig, _without_later_features(NRConfig, settings)).for_level(level)
+    known = _without_later_features(NRConfig, settings)
+    return from_plain(NRConfig, known, written=(level, revision)).for_level(level)
 
 
-def to_plain(value: Any) -> Any:
+def to_plain(value: Any, none: str | None = None) -> Any:
+    """`none` stands for None in a setting whose default is something else."""
     if is_dataclass(value):
-        return {spec.name: to_plain(getattr(value, spec.name)) for spec in fields(value) if spec.init}
-    return [to_plain(item) for item in value] if isinstance(value, tuple | list) else value
+        plain = {spec: to_plain(getattr(value, spec.name), none) for spec in fields(value) if spec.init}
+        return {spec.name: none if x is None and spec.default is not None else x for spec, x in plain.items()}
+    return [to_plain(item, none) for item in value] if isinstance(value, tuple | list) else value
 
 
-def from_plain(root: type, settings: Any, base: Any = None, read_array: ReadArray | None = None) -> Any:
-    """An instance of the dataclass `root`. Only with `read_array` can text name a file."""
+def from_plain(
+    root: type,
+    settings: Any,
+    base: Any = None,
+    read_array: ReadArray | None = None,
+    written: Revision | None = None,
+) -> Any:
+    """An instance of the dataclass `root`. Only with `read_array` can text name a file.
+
+    Settings that were `written` at a revision are completed as they were meant then.
+    """
 
     def build(section: type, given: Mapping[str, Any], old: Any, prefix: str) -> Any:
         kinds = _kinds(section)
@@ -56,6 +68,11 @@ def from_plain(root: type, settings: Any, base: Any = None, read_array: ReadArra
                 raise ValueError(_unknown(root, section, prefix, name))
             default = values.get(name, getattr(section, name, None))
             values[name] = convert(kinds[name], value, default, prefix + name, 0)
+        if written is not None:
+            for spec in fields(section):  # a section that is new as a whole
+                if spec.name not in given and is_dataclass(spec.default):
+                    values[spec.name] = build(type(spec.default), {}, spec.default, f"{prefix}{spec.name}.")
+            values |= implied(section, given, written)
         for spec in fields(section):
             if spec.init and spec.name not in values and spec.default is spec.default_factory is MISSING:
                 raise ValueError(f"the setting {prefix}{spec.name} is missing")
@@ -90,8 +107,17 @@ def from_plain(root: type, settings: Any, base: Any = None, read_array: ReadArra
     return build(root, settings, base, "")
 
 
-def differences(saved: Any, now: Any, name: str = "") -> Iterator[str]:
-    """Where two plain configs differ, in words."""
+class Difference(NamedTuple):
+    name: str
+    saved: Any
+    now: Any
+
+    def __str__(self) -> str:
+        return f"{self.name} is {shown(self.saved)}, expected {shown(self.now)}"
+
+
+def differences(saved: Any, now: Any, name: str = "") -> Iterator[Difference]:
+    """Where two plain configs differ."""
     if isinstance(saved, dict) and isinstance(now, dict):
         for key in now:
             yield from differences(saved[key], now[key], f"{name}.{key}".lstrip("."))
@@ -99,7 +125,7 @@ def differences(saved: Any, now: Any, name: str = "") -> Iterator[str]:
         for index, pair in enumerate(zip(saved, now, strict=True)):
             yield from differences(*pair, f"{name}[{index}]")
     elif not (np.array_equal(saved, now) if np.ndarray in (type(saved), type(now)) else saved == now):
-        yield f"{name} is {shown(saved)}, expected {shown(now)}"
+        yield Difference(name, saved, now)
 
 
 @cache

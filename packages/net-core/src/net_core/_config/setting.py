@@ -1,6 +1,6 @@
 """Fields that carry their own check and know when they are read."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import field, fields, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -8,12 +8,40 @@ from typing import Any, Self, TypeAlias
 from net_core._config.checks import check_items, check_name, check_number, check_span, check_whole
 
 Span: TypeAlias = float | tuple[float, float]
+Revision: TypeAlias = tuple[str, int]  # a level's name, and a revision of its model
 Check: TypeAlias = Callable[[str, Any], Any]
 
 
-def setting(default: Any, check: Check, optional: bool = False, downlink: bool = False) -> Any:
-    """A field. Only the levels that name it read an `optional` one. A default of None stays valid."""
-    return field(default=default, metadata={"check": check, "optional": optional, "downlink": downlink})
+def setting(
+    default: Any,
+    check: Check,
+    optional: bool = False,
+    downlink: bool = False,
+    before: Mapping[Revision, Any] | None = None,
+) -> Any:
+    """A field. Only the levels that name it read an `optional` one. A default of None stays valid.
+
+    Its name is part of the file format. `before={("L2", 1): x}` says that x was implied before revision 1 of
+    L2: a stored config from then takes it where it lacks the setting, or has None. x may be a function of
+    the stored settings of the same section, as a dict.
+    """
+    metadata = {"check": check, "optional": optional, "downlink": downlink, "before": before or {}}
+    return field(default=default, metadata=metadata)
+
+
+def implied(section: type, stored: Mapping[str, Any], written: Revision) -> dict[str, Any]:
+    """The values that a section's `stored` settings implied at the revision that they were `written` at."""
+    values = {}
+    for spec in fields(section):
+        before = spec.metadata.get("before", {})
+        later = [key for key in before if key[0] == written[0] and key[1] > written[1]]
+        if later and stored.get(spec.name) is None:
+            value = before[min(later)]
+            try:
+                values[spec.name] = value(stored) if callable(value) else value
+            except (LookupError, TypeError) as error:
+                raise ValueError(f"the stored {section.__name__} is damaged: {error!r}") from error
+    return values
 
 
 def number(low: float, high: float) -> Check:

@@ -13,8 +13,8 @@ import numpy as np
 
 from net_core._config.checks import shown
 from net_core._config.config import NRConfig
-from net_core._config.plain import config_to_dict, from_plain
-from net_core._config.setting import instance
+from net_core._config.plain import NONE, from_plain, to_plain
+from net_core._config.setting import Revision, instance
 from net_wire import atomic_write
 
 MAX_TOML_BYTES = 2**20
@@ -27,15 +27,15 @@ def load_config(path: str | os.PathLike[str], base: NRConfig | None = None) -> N
 
 
 def save_config(path: str | os.PathLike[str], config: NRConfig) -> None:
-    """Write every setting that is not None, defaults included, to a TOML file, atomically."""
-    write_toml(Path(path), config_to_dict(config))
+    """Write every setting, defaults included, to a TOML file, atomically. A default of None is left out."""
+    write_toml(Path(path), to_plain(instance(NRConfig)("config", config), NONE))
 
 
-def read_toml(root: type, path: Path, base: Any = None) -> Any:
+def read_toml(root: type, path: Path, base: Any = None, written: Revision | None = None) -> Any:
     with path.open("rb") as file:
         data = file.read(MAX_TOML_BYTES + 1)
     try:
-        return from_plain(root, _parse(data), base, partial(_read_array, path))
+        return from_plain(root, _parse(data), base, partial(_read_array, path), written)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 

@@ -16,7 +16,7 @@ from net_core._runtime.schema import Schema, State, seed_words
 from net_core._runtime.tensors import check_tensor, resolve_device
 from net_wire import INPUTS, Field, Version, check_protocol
 
-PROTOCOL = Version(1, 1)
+PROTOCOL = Version(1, 2)
 
 
 class BareEngine:

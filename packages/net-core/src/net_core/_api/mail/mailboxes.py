@@ -182,7 +182,7 @@ class Mailboxes:
         network, ours = mail.apart(checkpoint.state)
         with checkpoints.naming(path), self._net.engine._exclusive:
             fields = self._checked(mail.from_arrays(ours, self._state))
-            self._net._restore(replace(checkpoint, state=network))
+            self._net._restore(replace(checkpoint, state=network), path)
             self._keep(fields)
 
     def _checked(self, saved: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:

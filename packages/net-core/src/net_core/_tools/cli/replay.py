@@ -4,15 +4,17 @@ The exit status is 1 if it differs.
 """
 
 import argparse
-from functools import partial
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 from net_core._api.playback import Playback
 from net_core._config.checks import check_whole
+from net_core._config.config import NRConfig
 from net_core._config.toml import load_config
 from net_core._model.registry import REGISTERED
+from net_core._storage.revisions import RevisionWarning
 from net_core._tools.cli._picture import check_picture, save_picture
 from net_core._tools.explain.account import story
 from net_core._tools.explain.difference import first_difference
@@ -36,7 +38,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    playback = partial(Playback, args.file, device=args.device, backend=args.backend, messages=True)
+    def playback(level: str | None = None, config: NRConfig | None = None) -> Playback:
+        with warnings.catch_warnings(action="ignore", category=RevisionWarning):  # the report says it
+            return Playback(args.file, level, config, args.device, args.backend, messages=True)
+
     if args.plot:
         check_picture("--plot", args.plot)
     chosen = playback(args.level)
@@ -44,16 +49,17 @@ def run(args: argparse.Namespace) -> int:
         chosen = playback(args.level, load_config(args.config, base=chosen.engine.config))
     sender, header, level = _sender(args, chosen), chosen.recording.header, chosen.engine.level
     reruns = {level: Rerun(chosen)}
-    if not chosen._exact:
+    if not chosen._as_recorded:
         changed = f"{level} with {args.config.name}" if args.config else level
-        reruns = {f"{header.level} as recorded": Rerun(playback()), changed: Rerun(chosen)}
+        own = f"{header.level} {'with the recorded settings' if chosen._older else 'as recorded'}"
+        reruns = {own: Rerun(playback()), changed: Rerun(chosen)}
     slowest = Slowest(chosen, sender) if sender else None
 
     steps, compared, difference, damage = 0, False, None, None
     try:
         for results in zip(*reruns.values(), strict=True):
             (step, original), (_, outputs) = results[0], results[-1]
-            expected = step.outputs or ({} if chosen._exact else original)
+            expected = step.outputs or ({} if chosen._as_recorded else original)
             compared |= bool(expected)
             if not difference and (found := first_difference(expected, outputs)):
                 difference = f"First difference in step {steps}, {found}."
@@ -71,6 +77,8 @@ def run(args: argparse.Namespace) -> int:
         print(
             difference or ("Every output has the same bits." if compared else "It has no outputs to compare.")
         )
+        if chosen._older:
+            print(_revision_note(chosen, differs=difference is not None))
         for label, rerun in reruns.items():
             for direction, series in rerun.by_direction.items():
                 print(f"{label}, {direction}: {_summary(series)}")
@@ -86,6 +94,16 @@ def run(args: argparse.Namespace) -> int:
             save_picture(draw(reruns, f"{args.file.name}: {shape}"), args.plot, dpi=110)
             print(f"Drew {args.plot}.")
     return int(difference is not None)
+
+
+def _revision_note(playback: Playback, differs: bool) -> str:
+    header = playback.recording.header
+    writer = f", by net-core {header.version}" if header.version else ""
+    note = (
+        f"It was recorded with revision {header.revision} of {header.level}{writer}, "
+        f"and this release has revision {REGISTERED[header.level].revision}"
+    )
+    return note + (": that is the cause of the difference." if differs and playback._as_recorded else ".")
 
 
 def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:

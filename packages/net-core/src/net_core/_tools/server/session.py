@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +14,8 @@ from net_core._api.engine import Engine, make_engine
 from net_core._api.module import NetModule
 from net_core._config.checks import check_choice, shown
 from net_core._config.plain import config_from_dict, config_to_dict
+from net_core._model.registry import REGISTERED
+from net_core._storage.revisions import RevisionWarning, package_version
 from net_wire import ProtocolError, Version, check_protocol, decode, encode
 
 MIB = 2**20
@@ -73,7 +76,12 @@ class Session:
         if theirs.major != ours.major:
             check_protocol("the client", theirs, "the server's net-core", ours)
         self._protocol, self._greeted = min(theirs, ours), True
-        return {"protocol": self._protocol, "max_message_bytes": self._hosting.most_bytes}
+        return {
+            "protocol": self._protocol,
+            "max_message_bytes": self._hosting.most_bytes,
+            "version": package_version(),
+            "revisions": {name: level.revision for name, level in REGISTERED.items()},
+        }
 
     def open(
         self,
@@ -101,7 +109,8 @@ class Session:
         net = NetModule(*arguments, seed=seed, env_offset=env_offset, messages=messages, check=check)
         self._prepare_steps(net)
         self._module = net
-        return {"config": config_to_dict(config), "device": str(net.device), "backend": net.backend}
+        model = {"level": net.level, "revision": net.engine.revision, "config": config_to_dict(config)}
+        return model | {"device": str(net.device), "backend": net.backend}
 
     def step(self, inputs: Any) -> Result:
         net, given = self._net, self._tensors("inputs", inputs)
@@ -138,8 +147,12 @@ class Session:
     def state_dict(self) -> Result:
         return _arrays(self._net.state_dict())
 
-    def load_state_dict(self, state: Any) -> None:
-        self._net.load_state_dict(self._tensors("state", state))
+    def load_state_dict(self, state: Any) -> Result:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RevisionWarning)
+            self._net.load_state_dict(self._tensors("state", state))
+        said = [str(x.message) for x in caught if x.category is RevisionWarning]
+        return {"warning": said[0]} if said else {}
 
     @property
     def _net(self) -> NetModule:
