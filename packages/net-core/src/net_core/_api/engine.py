@@ -55,7 +55,7 @@ class Engine(BareEngine):
         if self.recording:
             raise RuntimeError("this network is already being recorded: close that recording first")
         num_envs = self.num_envs if num_envs is None else self.check_batch(num_envs)
-        self._recorder = Recorder(self._schema, path, num_envs, outputs, overwrite)
+        self._recorder = Recorder(self, path, num_envs, outputs, overwrite)
         return self._recorder
 
     @property

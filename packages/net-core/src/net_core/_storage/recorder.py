@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from net_core._lanes.backends.launch import Tensors
-from net_core._runtime.schema import Schema, raw_view
+from net_core._runtime.engine import BareEngine
+from net_core._runtime.schema import raw_view
 from net_core._storage.checkpoints import Path, header_of
 from net_wire import RecordingWriter, Step
 
@@ -23,7 +24,8 @@ class Recorder:
         steps: How many it has written.
     """
 
-    def __init__(self, schema: Schema, path: Path, num_envs: int, outputs: bool, overwrite: bool) -> None:
+    def __init__(self, engine: BareEngine, path: Path, num_envs: int, outputs: bool, overwrite: bool) -> None:
+        schema = engine._schema
         self._writer = RecordingWriter(path, header_of(schema, num_envs), overwrite=overwrite)
         self._schema, self._num_envs, self._with_outputs = schema, num_envs, outputs
         self._left: dict[str, torch.Tensor] = {}
