@@ -73,7 +73,7 @@ def test_an_ideal_link_gives_exactly_the_unwrapped_rollout(name):
     if name == "HalfCheetah-v5":
         pytest.importorskip("mujoco")
         pytest.importorskip("imageio")
-    plain, wrapped = gymnasium.make(name), NetworkWrapper(gymnasium.make(name), "ORACLE", other_robots=2)
+    plain, wrapped = gymnasium.make(name), NetworkWrapper(gymnasium.make(name), "oracle", other_robots=2)
     seen = rollout(wrapped, 250)
     assert not any(any(result[-1].pop("network").values()) for result in seen)
     assert data_equivalence(seen, rollout(plain, 250), exact=True)

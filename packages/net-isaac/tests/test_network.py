@@ -155,3 +155,10 @@ def test_importing_loads_neither_isaac_lab_nor_rsl_rl():
 def test_a_part_that_needs_isaac_lab_says_how_to_install_it(name):
     with pytest.raises(ModuleNotFoundError, match=f"{name} needs Isaac Lab 3.0: `pip install isaaclab"):
         getattr(net_isaac, name)
+
+
+@pytest.mark.parametrize("level", ["oracle", "OFF"])
+def test_an_ideal_level_in_any_letter_case_passes_values_at_once(level):
+    module = NetModule(level, 2, R, "cpu", NRConfig(downlink=True), messages=True)
+    down = SceneNetwork(module).channel("downlink", torch.zeros(2, R))
+    assert (down(torch.ones(2, R)) == 1).all()
