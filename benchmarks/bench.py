@@ -14,7 +14,8 @@ LEVELS = ("L0", "L2-legacy", "L2")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--suites", nargs="*", choices=SUITES, default=SUITES)
+    parser.add_argument("--against", type=Path, help="another checkout of fleetnet, to measure beside this")
     parser.add_argument(
         "--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu"
     )
@@ -30,6 +31,10 @@ def main() -> None:
         from module_cases import run_module_cases
 
         run_module_cases(report, args.device, args.levels)
+    if args.against:
+        from release_cases import run_release_cases
+
+        run_release_cases(report, args.device, args.levels, args.against)
     if "site" in args.suites:
         from site_cases import run_site_cases
 

@@ -7,8 +7,6 @@ from functools import partial
 from measure import Report, Run, interleave, stepper
 
 # isort: split
-import isaac_net
-import isaac_net.isaac
 import torch
 
 from net_core import NetModule, NRConfig
@@ -22,38 +20,46 @@ CASES = {
     "cpu": {"L2-legacy": [(1, 16), (256, 16)], "L2": [(1, 16), (256, 16)]},
 }
 INPUT_SETS = 8
-Traffic = list[tuple[torch.Tensor, torch.Tensor]]
+LIGHT_BYTES = 200
+Traffic = list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]]
 
 
-def traffic(envs: int, robots: int, device: str) -> Traffic:
-    """Poses and sends to cycle through."""
+def traffic(envs: int, robots: int, device: str, load: str = "saturated") -> Traffic:
+    """Poses, message classes and sizes to cycle through. A light load is a small message in every step."""
     generator = torch.Generator().manual_seed(0)
     home = torch.rand(envs, robots, 3, generator=generator) * torch.tensor([150.0, 150.0, 0.0])
     moves = torch.rand(INPUT_SETS, envs, robots, 3, generator=generator) * 0.3
-    sends = torch.randint(0, 3, (INPUT_SETS, envs, robots), generator=generator)
-    return list(zip((home + moves).to(device), sends.to(device), strict=True))
+    sends = torch.randint(0, 3, (INPUT_SETS, envs, robots), generator=generator).to(device)
+    sizes = torch.full((envs, robots), LIGHT_BYTES, device=device) if load == "light" else None
+    return [(poses, send, sizes) for poses, send in zip((home + moves).to(device), sends, strict=True)]
+
+
+def run_of(net: NetModule, inputs: Traffic) -> Run:
+    def step(t: int) -> object:
+        poses, send, sizes = inputs[t % INPUT_SETS]
+        if net.config.downlink:
+            return net.step(poses, send, send_bytes=sizes, dl_send=send, dl_send_bytes=sizes)
+        return net.step(poses, send, send_bytes=sizes)
+
+    return stepper(step, net.device.type)
 
 
 def ours(work: str, inputs: Traffic, device: str) -> Run:
     level, downlink = work.removesuffix("+downlink"), work.endswith("+downlink")
-    net = NetModule(level, *inputs[0][1].shape, device, NRConfig(downlink=downlink))
-
-    def step(t: int) -> object:
-        poses, send = inputs[t % INPUT_SETS]
-        return net.step(poses, send, dl_send=send if downlink else None)
-
-    return stepper(step, device)
+    return run_of(NetModule(level, *inputs[0][1].shape, device, NRConfig(downlink=downlink)), inputs)
 
 
 def peer(work: str, inputs: Traffic, device: str, backend: str) -> Run:
     """Its defaults are ours too: 20 MHz, 13 groups, 16 HARQ processes. Only its engine has a downlink."""
+    import isaac_net.isaac
+
     shape = inputs[0][1].shape
     if work.endswith("+downlink"):
         engine = isaac_net.make_engine("L2", *shape, device, isaac_net.NRConfig(dl=True), backend, seed=0)
-        sizes = [torch.tensor([0.0, 4000.0, 30000.0], device=device)[send] for _, send in inputs]
+        sizes = [torch.tensor([0.0, 4000.0, 30000.0], device=device)[send] for _, send, _ in inputs]
 
         def step(t: int) -> object:
-            poses, send = inputs[t % INPUT_SETS]
+            poses, send, _ = inputs[t % INPUT_SETS]
             engine.submit(None, isaac_net.Requests(send))
             engine.add_dl_frames(None, sizes[t % INPUT_SETS])
             return engine.step(None, poses)
@@ -62,7 +68,7 @@ def peer(work: str, inputs: Traffic, device: str, backend: str) -> Run:
         net = isaac_net.isaac.NetModule(work, *shape, device, isaac_net.NRConfig(), backend, seed=0)
 
         def step(t: int) -> object:
-            poses, send = inputs[t % INPUT_SETS]
+            poses, send, _ = inputs[t % INPUT_SETS]
             net.submit(None, isaac_net.isaac.TrafficRequest(send))
             return net.step(None, poses), net.obs()
 

@@ -7,7 +7,7 @@ from measure import Report, Run, interleave, stepper
 
 # isort: split
 import isaac_net
-from module_cases import INPUT_SETS, Traffic, traffic, with_peak_bytes
+from module_cases import INPUT_SETS, Traffic, run_of, traffic, with_peak_bytes
 
 from net_core import ChannelConfig, NetModule, NRConfig, RadioConfig, SiteConfig, presets
 
@@ -38,13 +38,7 @@ SEVEN_CELLS = uplink([(75, 75, 8), *ring(6, 55, 8)], "InF-SH")
 
 
 def ours(config: NRConfig, inputs: Traffic, device: str) -> Run:
-    net = NetModule("L2", *inputs[0][1].shape, device, config)
-
-    def step(t: int) -> object:
-        poses, send = inputs[t % INPUT_SETS]
-        return net.step(poses, send, dl_send=send if config.downlink else None)
-
-    return stepper(step, device)
+    return run_of(NetModule("L2", *inputs[0][1].shape, device, config), inputs)
 
 
 def peer(name: str, inputs: Traffic, device: str) -> Run:
@@ -53,7 +47,7 @@ def peer(name: str, inputs: Traffic, device: str) -> Run:
     engine = isaac_net.make_engine("L2", *inputs[0][1].shape, device, PEER_CONFIGS[name](), backend, seed=0)
 
     def step(t: int) -> object:
-        poses, send = inputs[t % INPUT_SETS]
+        poses, send, _ = inputs[t % INPUT_SETS]
         engine.submit(None, isaac_net.Requests(send))
         return engine.step(None, poses)
 

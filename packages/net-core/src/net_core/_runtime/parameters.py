@@ -15,7 +15,8 @@ from net_core._runtime.schema import Schema, State
 
 def checked_ranges(schema: Schema, values: Mapping[str, Any]) -> dict[str, list[float]]:
     """What a user's numbers and ranges put into the state's fields."""
-    spec, ranges = schema.spec, {}
+    spec = schema.spec
+    ranges: dict[str, list[float]] = {}
     for name, value in values.items():
         parameter = spec.parameters[
             check_choice(f"a parameter of level {spec.level.name!r}", name, spec.parameters)
