@@ -101,9 +101,9 @@ class Array:
 class Machine(ABC):
     """Runs or records one step.
 
-    `when`, `loop` and `loop_while` are used in `for` statements. Inside `when` and `loop_while`, only the
-    lanes that meet the condition are active: assignments, stores and reductions leave the others out.
-    A machine may skip a body in which no lane is active, so results leave it through variables.
+    `when`, `each`, `loop` and `loop_while` are used in `for` statements. Inside those with a condition, only
+    the lanes that meet it are active: assignments, stores and reductions leave the others out. A machine may
+    skip a body in which no lane is active, so results leave it through variables.
 
     Attributes:
         robot: Each lane's index in its environment.
@@ -119,8 +119,10 @@ class Machine(ABC):
     def __init__(self, layout: Layout, ports: Mapping[str, Buffer]) -> None:
         self.layout, self.ports = layout, ports
         self.mask: Value | bool = True
+        self._alone = False
         self.prefix = ""
         self._literals: dict[tuple, Value] = {}
+        self._shared_tables: dict[str, Array] = {}
         self._held: list[tuple[Array, Var]] = []
 
     def lift(self, x: Num, dtype: type) -> Value:
@@ -189,6 +191,20 @@ class Machine(ABC):
             with self._masked(mask):
                 yield
 
+    def each(self, condition: Value | bool) -> Iterator[None]:
+        """`when`, for a body in which each robot is on its own: it reduces nothing, and sets only its own.
+
+        A kernel then spends little on the lanes that are not active. Use it for long bodies.
+        """
+        if self._alone:
+            yield from self.when(condition)
+            return
+        self._alone = True
+        for mask in self.seat(self.lift(self.mask & condition, bool)):
+            with self._masked(mask):
+                yield
+        self._alone = False
+
     def loop(self, count: Number | int) -> Iterator[Value]:
         """Run the body for 0..count-1."""
         return self.repeat(count, None)
@@ -199,7 +215,8 @@ class Machine(ABC):
 
     def loop_while(self, condition: Callable[[Value], Value], limit: Number | int) -> Iterator[Value]:
         """Run the body for 0, 1, ... in each lane until `condition(index)` fails, `limit` times at most."""
-        active = self.var(self.mask & condition(self.lift(0, int)))
+        first = self.mask & condition(self.lift(0, int))
+        active = self.var(first, max(first.scope, Scope.ENV))
         for index in self.repeat(limit, active):
             with self._masked(active.now):
                 yield index
@@ -254,16 +271,23 @@ class Machine(ABC):
             self.layout.add_role(role, label, self.prefix + name)
 
     def table(
-        self, name: str, values: Sequence[Any] | np.ndarray, dtype: type, shared: bool = False
+        self, name: str, values: Sequence[Any] | np.ndarray, dtype: type, resizable: bool = False
     ) -> Array:
-        """Declare data for all lanes, flattened. Other values, or more, need no new kernel.
+        """Declare data for all lanes, flattened. Other values need no new kernel.
 
-        A `shared` table may be declared again, with the same values.
+        Neither does another number of them, if it is `resizable`. That costs each lookup a little.
         """
         if self.declares:
-            self.layout.add_table(self.prefix + name, values, dtype, shared)
-        offset, words = self.layout.table_parts[self.prefix + name]
-        return Array(self, self.layout.table, self.number(offset), self.number(words.size - 1), dtype)
+            self.layout.add_table(self.prefix + name, values, dtype, resizable)
+        buffer, offset, words = self.layout.tables[self.prefix + name]
+        ends = (self.number(end) if resizable else end for end in (offset, words.size - 1))
+        return Array(self, buffer, *ends, dtype)
+
+    def shared_table(self, name: str, values: Sequence[Any] | np.ndarray, dtype: type) -> Array:
+        """A `table` for code that runs several times in a step, each time with the same values."""
+        if self.prefix + name not in self._shared_tables:
+            self._shared_tables[self.prefix + name] = self.table(name, values, dtype)
+        return self._shared_tables[self.prefix + name]
 
     def output(self, name: str) -> Array:
         buffer = self.ports[name]
@@ -315,6 +339,11 @@ class Machine(ABC):
     @abstractmethod
     def branch(self, mask: Value) -> Iterator[None]:
         """Yield once; or not at all, if no lane of `mask` is set."""
+
+    def seat(self, mask: Value) -> Iterator[Value]:
+        """`branch`, for `each`. Yields the mask of the body."""
+        for _ in self.branch(mask):
+            yield mask
 
     @abstractmethod
     def repeat(self, limit: Number | int | None, active: Var | None) -> Iterator[Value]:

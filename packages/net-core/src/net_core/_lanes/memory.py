@@ -37,6 +37,12 @@ class StateField(NamedTuple):
     first: float = 0
 
 
+class Table(NamedTuple):
+    buffer: Buffer
+    offset: int
+    words: np.ndarray
+
+
 def _state_buffers() -> dict[str, Buffer]:
     buffers = (
         Buffer("env", "int32", "env"),
@@ -44,6 +50,10 @@ def _state_buffers() -> dict[str, Buffer]:
         Buffer("half", "int16", "planes"),
     )
     return {buffer.name: buffer for buffer in buffers}
+
+
+def _table_buffers() -> dict[bool, Buffer]:
+    return {False: Buffer("tables", "int32", "table"), True: Buffer("resizable tables", "int32", "table")}
 
 
 def _words(values: Sequence[float] | np.ndarray, dtype: type) -> np.ndarray:
@@ -58,6 +68,7 @@ class Layout:
         hidden_lanes: The first lanes of each environment, which have state but no inputs or outputs.
         roles: For each role, such as "counter", the fields that play it, by the names that users know.
         numbers: The scalars that a kernel takes as arguments, as int32 words.
+        table_buffers: By whether their tables are resizable, so that those move none of the others.
     """
 
     hidden_lanes: int = 0
@@ -65,8 +76,8 @@ class Layout:
     fields: dict[str, StateField] = field(default_factory=dict)
     roles: dict[str, dict[str, str]] = field(default_factory=dict)
     numbers: list[int] = field(default_factory=list)
-    table: Buffer = field(default_factory=lambda: Buffer("table", "int32", "table"))
-    table_parts: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
+    table_buffers: dict[bool, Buffer] = field(default_factory=_table_buffers)
+    tables: dict[str, Table] = field(default_factory=dict)
 
     def add_field(self, name: str, buffer: str, length: int | None, dtype: str, first: float) -> None:
         if name in self.fields:
@@ -83,14 +94,23 @@ class Layout:
         self.numbers.append(_words([number], dtype).item())
         return len(self.numbers) - 1
 
-    def add_table(self, name: str, values: Sequence[float] | np.ndarray, dtype: type, shared: bool) -> None:
-        words = _words(values, dtype)
-        if name not in self.table_parts:
-            self.table_parts[name] = self.table.width, words
-            self.table.width += words.size
-        elif not (shared and np.array_equal(words, self.table_parts[name][1])):
+    def add_table(
+        self, name: str, values: Sequence[float] | np.ndarray, dtype: type, resizable: bool
+    ) -> None:
+        if name in self.tables:
             raise ValueError(f"the model declares a second table named {name!r}")
+        buffer, words = self.table_buffers[resizable], _words(values, dtype)
+        self.tables[name] = Table(buffer, buffer.width, words)
+        buffer.width += words.size
 
-    def table_words(self) -> np.ndarray:
-        """All tables as one int32 array, which is never empty."""
-        return np.concatenate([*(words for _, words in self.table_parts.values()), np.zeros(1, np.int32)])
+    def table_words(self) -> dict[str, np.ndarray]:
+        """The contents of each buffer of tables, as an int32 array that is never empty."""
+        return {
+            buffer.name: np.concatenate(
+                [
+                    *(table.words for table in self.tables.values() if table.buffer is buffer),
+                    np.zeros(1, np.int32),
+                ]
+            )
+            for buffer in self.table_buffers.values()
+        }

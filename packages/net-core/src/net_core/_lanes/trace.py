@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from net_core._lanes.machine import Machine, Var
+from net_core._lanes.machine import Array, Machine, Var
 from net_core._lanes.memory import Buffer, Layout
-from net_core._lanes.value import Number, Scope, Value
+from net_core._lanes.value import Num, Number, Scope, Value
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Node:
         valid      ()                    false in the lanes that only pad a vector
         reduce     (x,)                  "max" or "add", within each environment
         some       (mask,)               whether any lane that runs in lockstep with this one is set
+        variable   ()                    the (buffer, slot) of the field that it holds exactly, or None
         read       ()                    the variable's node
         write      (value,)              the variable's node
         load       (slot, mask)          the buffer
@@ -31,6 +32,7 @@ class Node:
         width      ()                    the input's buffer
         input      (slot, width)         the input's buffer
         branch     (condition,)          runs `body` or not
+        each       (mask,)               runs `body` for the robots of `mask`; inside, that mask
         repeat     (limit,) or ()        a variable that must hold, or None; runs `body`; its index
     """
 
@@ -58,7 +60,7 @@ class Program:
     def buffers(self) -> list[Buffer]:
         return [
             *self.layout.buffers.values(),
-            self.layout.table,
+            *self.layout.table_buffers.values(),
             *self.inputs.values(),
             *self.outputs.values(),
         ]
@@ -76,7 +78,25 @@ def trace(
 ) -> Program:
     tracer = _Tracer(Layout(hidden_lanes), {**inputs, **outputs})
     model(tracer)
-    return Program(model, tracer.layout, inputs, outputs, tracer.block)
+    return Program(model, tracer.layout, inputs, outputs, _without_dead_code(tracer.block))
+
+
+def walk(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from walk(node.body)
+
+
+def _without_dead_code(nodes: list[Node]) -> list[Node]:
+    """Drop the values that nothing uses, such as those that only notes do."""
+    everything = list(walk(nodes))
+    used: set[Node] = set()
+    for node in reversed(everything):
+        if node in used or node.op in ("write", "store", "branch", "each", "repeat"):
+            used.update((node, *node.args))
+    for node in everything:
+        node.body = [inner for inner in node.body if inner in used]
+    return [node for node in nodes if node in used]
 
 
 class _Tracer(Machine):
@@ -119,6 +139,8 @@ class _Tracer(Machine):
         return self._emit(name, dtype, scope, *operands)
 
     def reduce(self, name: str, x: Value) -> Node:
+        if self._alone:
+            raise RuntimeError("a reduction needs all robots at once: use `when`, not `each`")
         real = self._emit("where", int, Scope.ROBOT, self._valid.raw, x.raw, self.literal(0, int))
         return self._emit("reduce", int, Scope.ENV, real, detail=name)
 
@@ -131,6 +153,18 @@ class _Tracer(Machine):
 
     def branch(self, mask: Value) -> Iterator[None]:
         return self._inside(self._emit("branch", bool, Scope.ALL, self._some(mask)))
+
+    def seat(self, mask: Value) -> Iterator[Value]:
+        node = self._emit("each", bool, Scope.ROBOT, (mask & self._valid).raw)
+        for _ in self._inside(node):
+            yield Value(self, bool, Scope.ROBOT, node)
+        node.visible = False
+
+    def hold(self, home: Array, first: Num | None) -> Var:
+        var = super().hold(home, first)
+        if self.mask is True and (home.dtype is int or home.buffer.dtype == "int32"):
+            var.cell.detail = home.buffer, home.offset
+        return var
 
     def repeat(self, limit: Number | int | None, active: Var | None) -> Iterator[Value]:
         going = None

@@ -51,7 +51,8 @@ class Direction:
 
     def _read_offer(self) -> Offer:
         k, prefix = self.k, self._prefix
-        class_bytes = k.table("class_bytes", (0, *self.config.msg_sizes), int)[k.input(f"{prefix}send", 0)]
+        sizes = k.table("class_bytes", (0, *self.config.msg_sizes), int, resizable=True)
+        class_bytes = sizes[k.input(f"{prefix}send", 0)]
         given_bytes = k.input(f"{prefix}send_bytes", 0)
         size_bytes = where(k.visible(self.healthy), where(given_bytes > 0, given_bytes, class_bytes), 0)
         return Offer(size_bytes > 0, size_bytes, k.input(f"{prefix}tag", -1))

@@ -20,15 +20,17 @@ class Kernel(ABC):
 
     def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
         self.program, self.num_robots, self.device = program, num_robots, device
-        self.table = torch.from_numpy(program.layout.table_words()).to(device)
+        self.tables = {
+            name: torch.from_numpy(x).to(device) for name, x in program.layout.table_words().items()
+        }
 
     def arguments(
         self, state: Tensors, inputs: Tensors, outputs: Tensors
     ) -> tuple[list[torch.Tensor], list[int]]:
-        """The tensors in order, and the inputs' widths. The table stands in for an omitted input."""
-        program, table = self.program, self.table
+        """The tensors in order, and the inputs' widths. A table stands in for an omitted input."""
+        program, table = self.program, self.tables["tables"]
         tensors = [state[name] for name in program.layout.buffers]
-        tensors += [table, *[inputs.get(name, table) for name in program.inputs]]
+        tensors += [*self.tables.values(), *[inputs.get(name, table) for name in program.inputs]]
         tensors += [outputs[name] for name in program.outputs]
         return tensors, [input_width(inputs[name]) if name in inputs else 0 for name in program.inputs]
 

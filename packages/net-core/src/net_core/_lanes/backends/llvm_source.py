@@ -1,10 +1,10 @@
 """Writes a traced step as LLVM IR that is vectorised over robots."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
-from net_core._lanes.trace import Node, Program
+from net_core._lanes.trace import Node, Program, walk
 from net_core._lanes.value import Scope
 
 LANES = 8  # robots in a vector
@@ -50,12 +50,12 @@ def _sweeps(nodes: list[Node]) -> Iterator[Node | list[Node]]:
     sweep: list[Node] = []
     pending: set[Node] = set()
     for node in nodes:
-        if sweep and (node.op in ("branch", "repeat") or not pending.isdisjoint(node.args)):
+        if sweep and (node.op in ("branch", "each", "repeat") or not pending.isdisjoint(node.args)):
             yield sweep
             sweep, pending = [], set()
         if _is_reduction(node):
             pending.add(node)
-        if node.scope is Scope.ROBOT or _is_reduction(node):
+        if (node.scope is Scope.ROBOT and node.op != "each") or _is_reduction(node):
             sweep.append(node)
         else:
             yield node
@@ -83,6 +83,8 @@ class _Writer:
         for item in _sweeps(nodes):
             if isinstance(item, list):
                 self.spilled |= {arg for node in item for arg in node.args} - set(item)
+            elif item.op == "each":
+                self.spilled |= {arg for node in walk([item]) for arg in node.args} - set(walk([item]))
             else:
                 self.find_spills(item.body)
 
@@ -142,24 +144,53 @@ class _Writer:
         for item in _sweeps(nodes):
             if isinstance(item, list):
                 self.sweep(item)
-            elif item.op == "branch":
-                for _ in self.guarded(self.scalar(item.args[0])):
-                    self.block(item.body)
-            elif item.op == "repeat":
-                for index in self.loop(self.scalar(item.args[0]) if item.args else "%robots", 1, item.detail):
-                    self.scalars[item] = index
-                    self.block(item.body)
+            elif item.op == "each":
+                for _ in self.chunks():
+                    self.vectors[item] = self.vector(item.args[0])
+                    for _ in self.guarded(self.some(self.vectors[item])):
+                        self.within_chunk(item.body)
             else:
-                self.scalars[item] = self.operation(item)
+                self.scalar_statement(item, self.block)
 
-    def sweep(self, nodes: list[Node]) -> None:
-        totals = {node: self.cell(f"r{node.id}", _INTS) for node in nodes if _is_reduction(node)}
-        self.lines += [f"store {_INTS} zeroinitializer, {total}" for total in totals.values()]
+    def within_chunk(self, nodes: list[Node]) -> None:
+        """Inside `each`, one vector of robots takes its own branches, and its values stay in registers."""
+        outer = dict(self.vectors)
+        for node in nodes:
+            if _is_reduction(node):
+                self.scalars[node] = self.some(self.vector(node.args[0]))
+            elif node.scope is Scope.ROBOT:
+                self.vectors[node] = self.operation(node)
+            else:
+                self.scalar_statement(node, self.within_chunk)
+        self.vectors = outer
+
+    def scalar_statement(self, node: Node, write_body: Callable[[list[Node]], None]) -> None:
+        if node.op == "branch":
+            for _ in self.guarded(self.scalar(node.args[0])):
+                write_body(node.body)
+        elif node.op == "repeat":
+            for index in self.loop(self.scalar(node.args[0]) if node.args else "%robots", 1, node.detail):
+                self.scalars[node] = index
+                write_body(node.body)
+        else:
+            self.scalars[node] = self.operation(node)
+
+    def chunks(self) -> Iterator[None]:
+        """Loop over the vectors of robots."""
         for self.first in self.loop("%robots", LANES):  # noqa: B020
             offset = self.emit(f"mul i32 {self.first}, SCRATCH_VECTORS")
             self.chunk_scratch = self.emit(f"getelementptr i32, ptr %scratch, i32 {offset}")
             iota = ", ".join(f"i32 {lane}" for lane in range(LANES))
             self.robot, self.vectors = self.emit(f"add {_INTS} {self.splat('i32', self.first)}, <{iota}>"), {}
+            yield
+
+    def some(self, mask: str) -> str:
+        return self.emit(self.intrinsic("i1", f"vector.reduce.or.v{LANES}i1", (_MASK, mask)))
+
+    def sweep(self, nodes: list[Node]) -> None:
+        totals = {node: self.cell(f"r{node.id}", _INTS) for node in nodes if _is_reduction(node)}
+        self.lines += [f"store {_INTS} zeroinitializer, {total}" for total in totals.values()]
+        for _ in self.chunks():
             for node in nodes:
                 if node in totals:
                     self.accumulate(node, totals[node])

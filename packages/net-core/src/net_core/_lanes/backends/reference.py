@@ -85,7 +85,7 @@ class TorchMachine(Machine):
 
     def load(self, buffer: Buffer, slot: Value | int, scope: Scope) -> torch.Tensor:
         if buffer.axes == "table":
-            return self._tensors["table"].take(self.lift(slot, int).raw.long())
+            return self._tensors[buffer.name].take(self.lift(slot, int).raw.long())
         slots = self._slots(buffer)
         if isinstance(slot, int):
             return slots[:, slot].to(torch.int32, copy=True)
@@ -139,5 +139,5 @@ class ReferenceKernel(Kernel):
 
     @torch.inference_mode()
     def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
-        tensors = {**state, **inputs, **outputs, "table": self.table}
+        tensors = {**state, **inputs, **outputs, **self.tables}
         self.program.model(TorchMachine(self.program, self.num_robots, tensors, self._literal))

@@ -17,9 +17,10 @@ from triton.compiler import ASTSource
 from net_core._lanes.backends.caches import triton_compiled
 from net_core._lanes.backends.launch import Kernel, Tensors
 from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
-from net_core._lanes.trace import Program
+from net_core._lanes.trace import Program, walk
 
 _FEW_FIELDS = 50  # in one direction's state: the levels below L2 have fewer
+_MOST_SLICES = 4
 _compiling = threading.Lock()
 
 
@@ -29,14 +30,21 @@ def interpreting() -> bool:
 
 
 def choose_tiling(program: Program, num_robots: int) -> Tiling:
-    """Pack small fleets into one warp, and give large ones a thread per robot.
+    """Pack small fleets into one warp. Give larger ones a thread for each robot, or for several.
 
+    Several pay where the loops' long stages run in `each`: a warp then runs those once, for its few winners.
     More resident warps hide the reductions' latency, which is worth a few spilled registers.
     """
-    lanes = triton.next_power_of_2(num_robots)
-    warps = min(max(lanes // 32, 1), 16)
+    threads = triton.next_power_of_2(num_robots)
+    if threads <= 32:
+        return Tiling(32 // threads, threads, 1, 128)
+    if any(
+        inner.op == "each" for node in walk(program.body) if node.op == "repeat" for inner in walk(node.body)
+    ):
+        threads = max(threads // _MOST_SLICES, 32)
+        return Tiling(1, threads, -(-num_robots // threads), 128)
     light = sum(name.startswith("uplink.") for name in program.layout.fields) < _FEW_FIELDS
-    return Tiling(max(32 // lanes, 1), lanes, warps, 64 if light and 1 < warps < 16 else 128)
+    return Tiling(1, min(threads, 512), -(-threads // 512), 64 if light and threads < 512 else 128)
 
 
 @cache

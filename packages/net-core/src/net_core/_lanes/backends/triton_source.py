@@ -1,12 +1,13 @@
 """Writes a traced step as the source of one Triton kernel."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from net_core._lanes.memory import Buffer
-from net_core._lanes.trace import Node, Program
+from net_core._lanes.trace import Node, Program, walk
 from net_core._lanes.value import Scope
 
 _TYPES = {int: "tl.int32", float: "tl.float32", bool: "tl.int1"}
@@ -14,15 +15,20 @@ _POINTERS = {"int32": "*i32", "int16": "*i16", "float32": "*fp32", "bool": "*u8"
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "and": "&", "or": "|", "xor": "^"}
 _SIGNS |= {"shl": "<<", "sar": ">>", "lt": "<", "le": "<=", "eq": "=="}
 _CALLS = {"div": "tl.div_rn", "min": "tl.minimum", "max": "tl.maximum", "where": "tl.where"}
+_SEATED = "s"  # in place of a slice's number: the robot that each thread has picked for a pass of `each`
 
 
 class Tiling(NamedTuple):
-    """One Triton program steps `envs` environments of `lanes` lanes each. `max_registers` is per thread."""
+    """A Triton program steps `envs` environments, each on `threads` threads with `slices` robots apiece."""
 
     envs: int
-    lanes: int
-    warps: int
+    threads: int
+    slices: int
     max_registers: int
+
+    @property
+    def warps(self) -> int:
+        return self.envs * self.threads // 32
 
 
 def parameters(program: Program) -> dict[str, str]:
@@ -38,31 +44,69 @@ def kernel_source(program: Program, num_robots: int, tiling: Tiling) -> str:
     return _Writer(program, num_robots, tiling).source()
 
 
-class _Writer:
-    """Values of environments and of robots are both flat vectors over the program's lanes.
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines or ["pass"]]
 
-    With one shape and one layout throughout, a lane stays on one thread: no value moves through shared
-    memory, and a load sees the lane's own earlier store without a barrier.
+
+def _accessed(nodes: list[Node], *ops: str) -> list[Node]:
+    """The per-robot variables that these nodes and their bodies "read" or "write", each once."""
+    return [*{x.detail: 0 for x in walk(nodes) if x.op in ops and x.scope is Scope.ROBOT}]
+
+
+def _resident(program: Program) -> set[Node]:
+    """The fields that no loop touches outside `each`. Few robots need them, so they stay in memory."""
+    seated: set[Node] = set()
+    busy: set[Node] = set()
+
+    def visit(nodes: list[Node], in_loop: bool) -> None:
+        for node in nodes:
+            if node.op == "each":
+                seated.update(_accessed(node.body, "read", "write"))
+            elif node.op in ("read", "write") and in_loop:
+                busy.add(node.detail)
+            else:
+                visit(node.body, in_loop or node.op == "repeat")
+
+    visit(program.body, False)
+    return {variable for variable in seated - busy if variable.detail is not None}
+
+
+class _Writer:
+    """A per-robot value is one vector over the program's threads for each slice.
+
+    With one shape and one layout throughout, a robot stays on one thread: no value moves through shared
+    memory, and a load sees the robot's own earlier store without a barrier. An environment's values are
+    such vectors too, or scalars if the program has only one.
     """
 
     def __init__(self, program: Program, num_robots: int, tiling: Tiling) -> None:
         self.program, self.num_robots, self.tiling = program, num_robots, tiling
-        self.size = tiling.envs * tiling.lanes
+        self.size = tiling.envs * tiling.threads
+        self.slices = [str(index) for index in range(tiling.slices)]
+        self.slice = "0"  # the one that is being written
+        self.resident = _resident(program) if tiling.slices > 1 else set()
 
     def source(self) -> str:
-        envs, lanes, *_ = self.tiling
-        body = [
-            f"lane = tl.arange(0, {self.size})",
-            f"env = tl.program_id(0) * {envs} + lane // {lanes}",
-            f"valid = (env < num_envs) & (lane % {lanes} < {self.num_robots})",
-            f"leader = valid & (lane % {lanes} == 0)",
-            f"robot = tl.minimum(lane % {lanes}, {self.num_robots - 1})",
-            "env = tl.minimum(env, num_envs - 1).to(tl.int64)",
-            *self.block(self.program.body),
-        ]
-        return "\n    ".join([f"def step({', '.join(parameters(self.program))}):", *body]) + "\n"
+        envs, threads, *_ = self.tiling
+        body = [f"lane = tl.arange(0, {self.size})", "env = tl.program_id(0)"]
+        if envs > 1:
+            body += [
+                f"env = env * {envs} + lane // {threads}",
+                f"leader = (env < num_envs) & (lane % {threads} == 0)",
+            ]
+        for index in self.slices:
+            robot = f"lane % {threads} + {int(index) * threads}"
+            body.append(f"valid_{index} = ({robot} < {self.num_robots})" + " & (env < num_envs)" * (envs > 1))
+            body.append(f"robot_{index} = tl.minimum({robot}, {self.num_robots - 1})")
+        body += ["env = tl.minimum(env, num_envs - 1).to(tl.int64)", *self.block(self.program.body)]
+        return "\n".join([f"def step({', '.join(parameters(self.program))}):", *_indented(body)]) + "\n"
 
-    def name(self, node: Node) -> str:
+    # Values.
+
+    def is_scalar(self, node: Node) -> bool:
+        return node.scope is Scope.ALL or (node.scope is Scope.ENV and self.tiling.envs == 1)
+
+    def name(self, node: Node, in_slice: str = "") -> str:
         if node.op == "literal":
             if not math.isfinite(node.detail):
                 bits = np.float32(node.detail).view(np.int32)
@@ -70,59 +114,120 @@ class _Writer:
             return f"tl.full((), {node.detail!r}, {_TYPES[node.dtype]})"
         if node.op == "number":
             return f"number{node.detail}" + ".to(tl.float32, bitcast=True)" * (node.dtype is float)
-        return node.op if node.op in ("robot", "valid") else f"v{node.id}"
+        stem = node.op if node.op in ("robot", "valid") else f"v{node.id}"
+        return f"{stem}_{in_slice or self.slice}" if node.scope is Scope.ROBOT else stem
 
     def vector(self, node: Node) -> str:
         return (
-            self.name(node)
-            if node.scope > Scope.ALL
-            else f"tl.broadcast_to({self.name(node)}, ({self.size},))"
+            f"tl.broadcast_to({self.name(node)}, ({self.size},))" if self.is_scalar(node) else self.name(node)
         )
 
-    def address(self, buffer: Buffer, slot: str, width: str) -> str:
-        robots, hidden = self.num_robots, self.program.layout.hidden_lanes
-        row = f"tl.maximum(robot - {hidden}, 0)" if hidden else "robot"
-        return (
-            f"buffer{self.program.position(buffer)} + "
-            + {
-                "table": slot,
-                "env": f"env * {width} + {slot}",
-                "planes": f"(env * {buffer.width * robots} + robot) + {slot} * {robots}",
-                "rows": f"(env * {robots - hidden} + {row}) * {width} + {slot}",
-            }[buffer.axes]
-        )
+    def over_slices(self) -> Iterator[None]:
+        """Write the body for each slice, or within `each` for the seated robots."""
+        for self.slice in [_SEATED] if self.slice == _SEATED else self.slices:  # noqa: B020
+            yield
+
+    def address(self, buffer: Buffer, slot: object, width: object) -> str:
+        robots, hidden, robot = self.num_robots, self.program.layout.hidden_lanes, f"robot_{self.slice}"
+        row = f"tl.maximum({robot} - {hidden}, 0)" if hidden else robot
+        offset = {
+            "table": slot,
+            "env": f"env * {width} + {slot}",
+            "planes": f"(env * {buffer.width * robots} + {robot}) + {slot} * {robots}",
+            "rows": f"(env * {robots - hidden} + {row}) * {width} + {slot}",
+        }[buffer.axes]
+        return f"buffer{self.program.position(buffer)} + {offset}"
+
+    def fetch(self, variable: Node) -> str:
+        """A resident field's value."""
+        word = f"tl.load({self.address(*variable.detail, 0)})"
+        return word + (".to(tl.float32, bitcast=True)" if variable.dtype is float else ".to(tl.int32)")
+
+    def put(self, variable: Node, value: str) -> str:
+        word = f"{value}.to(tl.{variable.detail[0].dtype}, bitcast={variable.dtype is float})"
+        return f"tl.store({self.address(*variable.detail, 0)}, {word}, mask=valid_{self.slice})"
+
+    # Statements.
 
     def block(self, nodes: list[Node]) -> list[str]:
         lines: list[str] = []
         for node in nodes:
-            lines += self.statement(node)
-        return lines or ["pass"]
+            for _ in self.over_slices() if node.scope is Scope.ROBOT and node.op != "each" else (None,):
+                lines += self.statement(node)
+        return lines
 
     def statement(self, node: Node) -> list[str]:
-        name, body = self.name(node), [f"    {line}" for line in self.block(node.body)]
+        name, in_memory = self.name(node), self.slice != _SEATED and node.op in ("read", "write")
+        in_memory = in_memory and node.detail in self.resident
         match node.op:
             case "branch":
-                return [f"if {self.name(node.args[0])}:", *body]
+                return [f"if {self.name(node.args[0])}:", *_indented(self.block(node.body))]
+            case "each":
+                return self.each(node)
             case "repeat":
                 limit, going = self.name(node.args[0]) if node.args else self.num_robots, node.detail
                 test = f"({name} < {limit})" + ("" if going is None else f" & {self.name(going)}")
-                return [f"{name} = tl.full((), 0, tl.int32)", f"while {test}:", *body, f"    {name} += 1"]
+                body = _indented([*self.block(node.body), f"{name} += 1"])
+                return [f"{name} = tl.full((), 0, tl.int32)", f"while {test}:", *body]
+            case "read" if in_memory:
+                return [f"{name} = {self.fetch(node.detail)}"]
+            case "write" if in_memory:
+                return [self.put(node.detail, self.vector(node.args[0]))]
             case "write":
-                value = self.name if node.scope is Scope.ALL else self.vector
+                value = self.name if self.is_scalar(node) else self.vector
                 return [f"{self.name(node.detail)} = {value(node.args[0])}"]
             case "store":
                 return self.store(node)
         return [f"{name} = {self.expression(node)}"]
 
+    def each(self, node: Node) -> list[str]:
+        """In a pass, each thread seats one of its robots that still wait. A few robots take one pass."""
+        waiting = [self.name(node, index) for index in self.slices]
+        lines = [
+            f"{name} = {self.name(node.args[0], index)}"
+            for name, index in zip(waiting, self.slices, strict=True)
+        ]
+        some = self.some(waiting)
+        if len(self.slices) == 1:
+            return [*lines, f"if {some}:", *_indented(self.block(node.body))]
+
+        inner = set(walk(node.body))
+        outer = {x: 0 for y in walk(node.body) for x in y.args if x.scope is Scope.ROBOT and x not in inner}
+        variables = [x for x in _accessed(node.body, "read", "write") if x.id < node.id]
+        written = [x for x in _accessed(node.body, "write") if x.id < node.id]
+
+        def seat(stem: str) -> str:
+            value = f"{stem}_{self.slices[-1]}"
+            for index in self.slices[-2::-1]:
+                value = f"tl.where({waiting[int(index)]}, {stem}_{index}, {value})"
+            return f"{stem}_{_SEATED} = {value}"
+
+        self.slice = _SEATED
+        body = [f"valid_s = {' | '.join(waiting)}", f"{self.name(node)} = valid_s", seat("robot")]
+        body += [seat(f"v{x.id}") for x in outer if x.op not in ("robot", "valid") and x is not node]
+        body += [
+            f"{self.name(x)} = {self.fetch(x)}" if x in self.resident else seat(f"v{x.id}") for x in variables
+        ]
+        body += self.block(node.body)
+        body += [self.put(x, self.name(x)) for x in written if x in self.resident]
+        for index, name in zip(self.slices, waiting, strict=True):
+            body += [f"picked = {name} & valid_s", "valid_s = valid_s ^ picked", f"{name} = {name} ^ picked"]
+            for x in (x for x in written if x not in self.resident):
+                body.append(
+                    f"{self.name(x, index)} = tl.where(picked, {self.name(x)}, {self.name(x, index)})"
+                )
+        self.slice = "0"
+        return [*lines, f"while {some}:", *_indented(body)]
+
     def store(self, node: Node) -> list[str]:
         buffer, (slot, value, mask) = node.detail, map(self.name, node.args)
-        address = self.address(buffer, slot, str(buffer.width))
+        address = self.address(buffer, slot, buffer.width)
         stored = f"{value}.to(tl.{buffer.dtype.replace('bool', 'uint8')})"
         if node.scope is Scope.ROBOT:
             return [f"tl.store({address}, {stored}, mask={mask})"]
         # Every warp of an environment must have read the old value first.
         barrier = ["tl.debug_barrier()"] * (self.tiling.warps > 1)
-        return [*barrier, f"tl.store({address}, {stored}, mask=leader & {mask})"]
+        return [*barrier, f"tl.store({address}, {stored}, mask={'leader & ' * (self.tiling.envs > 1)}{mask})"]
 
     def expression(self, node: Node) -> str:
         args, detail = [self.name(arg) for arg in node.args], node.detail
@@ -134,17 +239,15 @@ class _Writer:
             case "bitcast":
                 return f"{args[0]}.to({_TYPES[node.dtype]}, bitcast=True)"
             case "some":
-                return (
-                    args[0] if node.args[0].scope is Scope.ALL else f"tl.max({args[0]}.to(tl.int32), 0) > 0"
-                )
+                return args[0] if self.is_scalar(node.args[0]) else self.some(self.all_slices(node.args[0]))
             case "reduce":
-                return self.reduction("tl.max" if detail == "max" else "tl.sum", args[0])
+                return self.reduction(detail, self.all_slices(node.args[0]))
             case "width":
                 return f"width{self.program.position(detail)}"
             case "load":
                 masked = node.args[1].op != "literal" and detail.axes != "table"
                 guard = f", mask={args[1]}, other=0" if masked else ""
-                return f"tl.load({self.address(detail, args[0], str(detail.width))}{guard}).to(tl.int32)"
+                return f"tl.load({self.address(detail, args[0], detail.width)}{guard}).to(tl.int32)"
             case "input":
                 word = f"tl.load({self.address(detail, *args)}, mask={args[0]} < {args[1]}, other=0)"
                 return f"{word} != 0" if node.dtype is bool else word
@@ -152,17 +255,29 @@ class _Writer:
             return f"{_CALLS[node.op]}({', '.join(args)})"
         return f"{args[0]} {_SIGNS[node.op]} {args[1]}"
 
-    def reduction(self, function: str, operand: str) -> str:
-        envs, lanes, *_ = self.tiling
-        if lanes == 1:
+    # Reductions.
+
+    def all_slices(self, node: Node) -> list[str]:
+        return [*{self.name(node): 0 for _ in self.over_slices()}]
+
+    @staticmethod
+    def some(masks: list[str]) -> str:
+        return f"tl.max(({' | '.join(masks)}).to(tl.int32), 0) > 0"
+
+    def reduction(self, kind: str, operands: list[str]) -> str:
+        (envs, threads, *_), operand = self.tiling, operands[0]
+        for other in operands[1:]:
+            operand = f"tl.maximum({operand}, {other})" if kind == "max" else f"({operand} + {other})"
+        function = "tl.max" if kind == "max" else "tl.sum"
+        if threads == 1:
             return operand
         if envs == 1:
-            return f"tl.broadcast_to({function}({operand}, 0), ({lanes},))"
+            return f"{function}({operand}, 0)"
         if envs == 2:  # a reduction over a whole warp is one instruction, and two of them beat four shuffles
-            low = f"lane < {lanes}"
+            low = f"lane < {threads}"
             halves = (
                 f"{function}(tl.where({low}, {pair}), 0)" for pair in (f"{operand}, 0", f"0, {operand}")
             )
             return f"tl.where({low}, {', '.join(halves)})"
-        reduced = f"{function}(tl.reshape({operand}, ({envs}, {lanes})), 1, keep_dims=True)"
-        return f"tl.reshape(tl.broadcast_to({reduced}, ({envs}, {lanes})), ({self.size},))"
+        reduced = f"{function}(tl.reshape({operand}, ({envs}, {threads})), 1, keep_dims=True)"
+        return f"tl.reshape(tl.broadcast_to({reduced}, ({envs}, {threads})), ({self.size},))"

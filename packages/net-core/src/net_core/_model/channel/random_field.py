@@ -22,7 +22,7 @@ def normal_field(k: Machine, key: Key, x: Value, y: Value) -> Value:
     turn = key.uniform(WAVES)
     cos, sin = cosine(turn), cosine(turn + 0.75)
     x, y = x * cos - y * sin, x * sin + y * cos
-    along_x, along_y = (k.table(f"waves_{name}", parts, float, shared=True) for name, parts in _ALONG.items())
+    along_x, along_y = (k.shared_table(f"waves_{name}", parts, float) for name, parts in _ALONG.items())
     total = k.var(0.0)
     for wave in k.loop(WAVES):
         total.add(cosine(x * along_x[wave] + y * along_y[wave] + key.uniform(wave)))

@@ -1,6 +1,6 @@
 """One direction's message queue, and the accounting of every message."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from net_core._config.config import NRConfig, step_us, timeout_steps
@@ -150,7 +150,7 @@ class Queue:
         last_us = clock.length_us - 1 if end_is_next else clock.length_us
         kept, kept_through, delivered, expired, lost = (k.var(0) for _ in range(5))
         newest_age, tagged, self.floor = k.var(timeout), k.var(False), k.var(received)
-        for place in k.loop_while(lambda place: place < self.length, self.depth):
+        for place in self._places():
             stamp, end, tag = Stamp(self._stamps[place]), self._ends[place], self._tags[place]
             age, through = stamp.age_steps(clock.step), place < self._through
 
@@ -180,6 +180,10 @@ class Queue:
             count(k, self._label_prefix, offered=to_int(self._offered), refused=to_int(self._refused))
             count(k, self._label_prefix, delivered=delivered, expired=expired + self._replaced, lost=lost)
         return Arrivals(delivered > 0, newest_age.now, tagged.now)
+
+    def _places(self) -> Iterator[Value]:
+        for _ in self._k.each(self.length > 0):
+            yield from self._k.loop_while(lambda place: place < self.length, self.depth)
 
     def _log(self, log: Sequence[Array], place: Value, age: Value, arrival_us: Value, arrives: Value) -> None:
         captures, delays_s = log

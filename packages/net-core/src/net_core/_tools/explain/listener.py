@@ -34,8 +34,8 @@ class Listener(TorchMachine):
 
         self._schema, program = schema, schema.spec.program
         self._state, self.outputs = one(state), one(outputs)
-        table = torch.from_numpy(program.layout.table_words())
-        tensors = {**self._state, **one(inputs), **self.outputs, "table": table}
+        tables = {name: torch.from_numpy(x) for name, x in program.layout.table_words().items()}
+        tensors = {**self._state, **one(inputs), **self.outputs, **tables}
         super().__init__(program, schema.lanes, tensors, literals(torch.device("cpu")))
         self._lane, self._direction = robot - schema.num_robots, f"{direction}."  # robots are the last lanes
         self._before: dict[str, Any] = {}

@@ -22,7 +22,7 @@ def _heard(
     Each cell counts its groups from another place in the carrier, so that narrow grants miss each other.
     """
     starts = [cell * groups // cells for cell in range(cells)]
-    shifts = k.table("group_shifts", [[(a - b) % groups for b in starts] for a in starts], int, shared=True)
+    shifts = k.shared_table("group_shifts", [[(a - b) % groups for b in starts] for a in starts], int)
     shift = shifts[sender * cells + receiver]
     turned = (pattern << shift) | (pattern >> (groups - shift))
     return [(turned & 1 << group) != 0 for group in range(groups)]

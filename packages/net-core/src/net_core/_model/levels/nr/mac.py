@@ -105,9 +105,7 @@ class Mac:
         self.remember(granted_bytes.now, wants)
 
     def block_table(self, name: str, dtype: type, shape: Value, mcs: Value) -> Value:
-        return self.k.table(name, getattr(self.plan, name), dtype, shared=True)[
-            shape * len(self.plan.mcs) + mcs
-        ]
+        return self.k.shared_table(name, getattr(self.plan, name), dtype)[shape * len(self.plan.mcs) + mcs]
 
     def schedule(
         self, slot: Slot, first_shape: Value, demand_bytes: Value, retry_groups: Value, urgency: Value
@@ -160,7 +158,7 @@ class Mac:
         """The highest MCS that meets the error target, or else the lowest, by bisection."""
         count, thresholds = (
             len(self.plan.mcs),
-            self.k.table("threshold_db", self.plan.threshold_db, float, shared=True),
+            self.k.shared_table("threshold_db", self.plan.threshold_db, float),
         )
         mcs = self.k.lift(0, int)
         for bit in reversed(range((count - 1).bit_length())):
@@ -192,7 +190,7 @@ class Mac:
 
     def combine(self, block: Block, sinr: Value, shape: Value) -> tuple[Value, Value]:
         """Chase combining: the SINR so far, and the MCS whose curve applies. A smaller grant adds less."""
-        airtime_s = self.k.table("airtime_s", self.plan.airtime_s, float, shared=True)
+        airtime_s = self.k.shared_table("airtime_s", self.plan.airtime_s, float)
         return block.sinr + sinr * (airtime_s[shape] / airtime_s[block.shape]), block.mcs
 
     def transmit(self, slot: Slot, now_us: Value, grant: Grant, shape: Value, block: Block) -> Value:

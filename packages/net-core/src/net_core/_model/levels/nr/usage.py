@@ -30,7 +30,7 @@ class Usage:
             self._counts.values(), (~is_retry, ~is_retry & ~decoded, is_retry), strict=True
         ):
             count.add(1, happened)
-        self.airtime_s.add(k.table("airtime_s", plan.airtime_s, float, shared=True)[shape])
+        self.airtime_s.add(k.shared_table("airtime_s", plan.airtime_s, float)[shape])
         if self._full_power:
             duration_s = k.table("duration_s", plan.airtime_s * plan.n_prb / plan.prbs, float)[shape]
             self._powered_s.add(duration_s if power_used is None else duration_s * power_used)
