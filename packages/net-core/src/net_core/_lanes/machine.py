@@ -280,8 +280,8 @@ class Machine(ABC):
         if self.declares:
             self.layout.add_table(self.prefix + name, values, dtype, resizable)
         buffer, offset, words = self.layout.tables[self.prefix + name]
-        ends = (self.number(end) if resizable else end for end in (offset, words.size - 1))
-        return Array(self, buffer, *ends, dtype)
+        first, last = (self.number(end) if resizable else end for end in (offset, words.size - 1))
+        return Array(self, buffer, first, last, dtype)
 
     def shared_table(self, name: str, values: Sequence[Any] | np.ndarray, dtype: type) -> Array:
         """A `table` for code that runs several times in a step, each time with the same values."""

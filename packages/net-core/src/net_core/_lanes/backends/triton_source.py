@@ -127,7 +127,7 @@ class _Writer:
         for self.slice in [_SEATED] if self.slice == _SEATED else self.slices:  # noqa: B020
             yield
 
-    def address(self, buffer: Buffer, slot: object, width: object) -> str:
+    def address(self, buffer: Buffer, slot: object, width: object = None) -> str:
         robots, hidden, robot = self.num_robots, self.program.layout.hidden_lanes, f"robot_{self.slice}"
         row = f"tl.maximum({robot} - {hidden}, 0)" if hidden else robot
         offset = {
@@ -140,12 +140,12 @@ class _Writer:
 
     def fetch(self, variable: Node) -> str:
         """A resident field's value."""
-        word = f"tl.load({self.address(*variable.detail, 0)})"
+        word = f"tl.load({self.address(*variable.detail)})"
         return word + (".to(tl.float32, bitcast=True)" if variable.dtype is float else ".to(tl.int32)")
 
     def put(self, variable: Node, value: str) -> str:
         word = f"{value}.to(tl.{variable.detail[0].dtype}, bitcast={variable.dtype is float})"
-        return f"tl.store({self.address(*variable.detail, 0)}, {word}, mask=valid_{self.slice})"
+        return f"tl.store({self.address(*variable.detail)}, {word}, mask=valid_{self.slice})"
 
     # Statements.
 
