@@ -56,8 +56,9 @@ class OverloadWatch:
         overloaded = (self._bad_windows >= _BAD_WINDOWS) & (total[1:] < self._least * total[0])
         if overloaded.any():
             self._watching = False
+            findings = ". ".join(map(self._describe, np.flatnonzero(overloaded).tolist()))
             warnings.warn(
-                f"{'. '.join(map(self._describe, np.flatnonzero(overloaded).tolist()))}. To get more through, set "
+                f"{findings}. To get more through, set "
                 "obs_bytes and action_bytes to the sizes after compression, lengthen the control period, "
                 "lower other_robots or distance_m, or widen the config's carrier. "
                 "NRConfig(queue_policy='keep_newest') spends the link on fresh messages only",
