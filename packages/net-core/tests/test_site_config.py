@@ -66,7 +66,7 @@ def one_cell(**settings):
         (lambda: SiteConfig(gnb_positions_m=(0, 0, 5)), r"gnb_positions_m\[0\] is 0, expected \(x, y, z\)"),
         (lambda: one_cell(hysteresis_db=2), "hysteresis_db would be ignored with one cell"),
         (lambda: one_cell(path_loss_compensation=1), "would be ignored without p0_dbm"),
-        (lambda: ChannelConfig(model="inf-sh"), "Did you mean 'InF-SH'"),
+        (lambda: ChannelConfig(model="InF_SH"), "Did you mean 'InF-SH'"),
         (lambda: ChannelConfig(model="UMi", clutter_density=0.5), "clutter_density would be ignored"),
         (lambda: ChannelConfig(model="UMi", radio_map=MAP), "model would be ignored with a radio_map"),
         (
