@@ -1,10 +1,11 @@
 """Runs each package's tests on the lowest or the newest versions that it allows, in a clean environment.
 
-PYTEST_ADDOPTS chooses tests. On Linux, UV_TORCH_BACKEND=cpu saves the download of torch's CUDA builds.
+A `-k` in PYTEST_ADDOPTS picks tests. On Linux, UV_TORCH_BACKEND=cpu saves the download of torch's CUDA builds.
 """
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,12 @@ CASES = [
 RESOLUTIONS = {"lowest": "lowest-direct", "newest": "highest"}
 TEST_TOOLS = ["pytest", "pytest-timeout", "psutil", "scipy"]
 TESTED_GYM = "gym>=0.26"  # the tests bring their own four-tuple environment, and need this one's CartPole
-NEEDS_SIONNA = "*/test_site_channels.py"  # Sionna allows only recent versions of NumPy and torch
+# Tests that need more than the case allows: Sionna with its recent NumPy and torch, SciPy 1.15, and JAX.
+LEFT_OUT = [
+    "--ignore-glob=*/test_site_channels.py",
+    "-k",
+    "not scipys_bootstrap and not (bad_input and coordinator)",
+]
 
 
 def uv(*arguments: str | Path, lines: set[str] | None = None) -> None:
@@ -63,8 +69,8 @@ def passes(case: str, args: argparse.Namespace) -> bool:
         except subprocess.CalledProcessError:  # uv has said why
             return False
         command = [folder / "bin/python", "-m", "pytest", f"packages/{Requirement(case).name}"]
-        command += ["--ignore-glob", NEEDS_SIONNA]
         settings = variables() | QUICK_XLA | {"NUMBA_CACHE_DIR": str(Path(temporary, "numba"))}
+        settings["PYTEST_ADDOPTS"] = f"{shlex.join(LEFT_OUT)} {settings.get('PYTEST_ADDOPTS', '')}"
         return subprocess.run(command, cwd=ROOT, env=settings).returncode == 0
 
 
@@ -73,7 +79,7 @@ def main() -> None:
     parser.add_argument("versions", choices=RESOLUTIONS)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
     parser.add_argument("--python", default=sys.executable, help="a version, or an interpreter's path")
-    parser.add_argument("--pin", action="append", default=[], help="hold a library, as in torch==2.13.0")
+    parser.add_argument("--pin", action="append", default=[], help="hold a library, as in torch==2.13.0+cpu")
     args = parser.parse_intermixed_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")
