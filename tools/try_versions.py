@@ -1,6 +1,6 @@
 """Runs each package's tests on the lowest or the newest versions that it allows, in a clean environment.
 
-A `-k` in PYTEST_ADDOPTS picks tests. On Linux, UV_TORCH_BACKEND=cpu saves the download of torch's CUDA builds.
+A `-k` in PYTEST_ADDOPTS picks tests. On Linux, UV_TORCH_BACKEND=cpu avoids downloading torch's CUDA builds.
 """
 
 import argparse
