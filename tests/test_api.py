@@ -75,7 +75,7 @@ SHARED_DEFAULTS |= {"robots": 16, "episodes": 16, "seed": 0}
 )
 def test_the_defaults_that_a_command_fills_in_are_the_released_ones(name, own, monkeypatch):
     """The parser, and so the snapshot, has None for them."""
-    args, module = _cli._parse([name]), import_module(f"fleet_envs._commands.{name}")
+    args, module = _cli.parse([name]), import_module(f"fleet_envs._cli.{name}")
     monkeypatch.setattr(module, "open_simulator", mock.Mock(side_effect=InterruptedError))
     with pytest.raises(InterruptedError):
         module.main(args)

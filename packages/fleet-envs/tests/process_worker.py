@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fleet_envs import _simulators
 from fleet_envs._cli import main
+from fleet_envs._cli.simulators import open_simulator
 
 
 def torch_rollout(setup, plan):
     """The trainer's own fleets under the scripted policy, through staggered ends of episodes."""
     import torch
 
-    with _simulators.open_simulator(setup, plan) as simulator, torch.inference_mode():
+    with open_simulator(setup, plan) as simulator, torch.inference_mode():
         fleets, steps = simulator.trainer._fleets, []
         for _ in range(setup.task.episode_steps):
             reward, _, truncated = fleets.step(setup.task.scripted_policy(fleets.observe()))
@@ -32,9 +32,9 @@ def jax_rollout(setup, plan):
     """The same with the trainer's environment in JAX, over this process's devices."""
     import jax
 
-    from fleet_envs.mjx._ppo import fleet_keys
+    from fleet_envs._learn.brax_ppo import fleet_keys
 
-    with _simulators.open_simulator(setup, plan) as simulator:
+    with open_simulator(setup, plan) as simulator:
         task, env = setup.task, simulator.trainer._env
 
     def step(state, _):
@@ -54,11 +54,11 @@ def jax_rollout(setup, plan):
 if __name__ == "__main__":
     folder, arguments = Path(sys.argv[1]), sys.argv[2:]
     if "kinematic" in arguments:
-        from fleet_envs._torch.kinematic import KinematicSimulator as Simulator
+        from fleet_envs._cli.simulators.kinematic import KinematicSimulator as Simulator
 
         rank, rollout = os.environ["RANK"], torch_rollout
     else:
-        from fleet_envs.mjx._simulator import MJXSimulator as Simulator
+        from fleet_envs._cli.simulators.mjx import MJXSimulator as Simulator
 
         rank, rollout = arguments[-1], jax_rollout
     train = Simulator.train

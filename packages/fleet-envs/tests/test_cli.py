@@ -10,13 +10,14 @@ from matplotlib.image import imread
 from PIL import Image
 
 from fleet_envs import KinematicFleet, load_policy, make_task
-from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
-from fleet_envs._commands.options import BACKENDS, _network
-from fleet_envs._run_folder import last_checkpoint
-from fleet_envs._setup import Setup, make_plan
-from fleet_envs._simulators import open_simulator
-from fleet_envs._tasks import TASKS
+from fleet_envs._cli.options import BACKENDS, _network
+from fleet_envs._cli.simulators import open_simulator
+from fleet_envs._learn.checkpoint import load_checkpoint
+from fleet_envs._learn.plan import make_plan
+from fleet_envs._results.run_folder import last_checkpoint
+from fleet_envs._results.setup import Setup
+from fleet_envs.tasks._registry import TASKS
 from net_core import LEVELS, NetModule, presets
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -174,7 +175,7 @@ def test_eval_reports_both_directions_on_each_network(tmp_path, capsys):
 
 
 def test_the_animation_shows_the_queues_grow(tmp_path):
-    from fleet_envs._picture import BLUE
+    from fleet_envs._results.picture import BLUE
 
     options = "--sim kinematic --level NOCOMM --robots 5 --episodes 1 --send 1"
     main(["run", *options.split(), "--out", str(tmp_path / "a"), "--animation", str(tmp_path / "a/a.gif")])

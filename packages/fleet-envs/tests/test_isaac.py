@@ -11,11 +11,12 @@ import pytest
 import torch
 
 from fleet_envs import load_policy
-from fleet_envs._checkpoint import load_checkpoint
 from fleet_envs._cli import main
-from fleet_envs._run_folder import last_checkpoint
-from fleet_envs._setup import Setup, make_plan
-from fleet_envs._simulators import open_simulator
+from fleet_envs._cli.simulators import open_simulator
+from fleet_envs._learn.checkpoint import load_checkpoint
+from fleet_envs._learn.plan import make_plan
+from fleet_envs._results.run_folder import last_checkpoint
+from fleet_envs._results.setup import Setup
 from net_core import NetModule, NRConfig, RadioConfig
 
 pytestmark = pytest.mark.skipif(find_spec("isaaclab") is None, reason="needs Isaac Lab")

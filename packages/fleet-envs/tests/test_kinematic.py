@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fleet_envs import KinematicFleet, parallel_env
-from fleet_envs._draws import Draws
-from fleet_envs._render import BLUE, MARGIN_PX, SIZE_PX
-from fleet_envs._tasks import TASKS
+from fleet_envs._kinematic.render import BLUE, MARGIN_PX, SIZE_PX
+from fleet_envs.tasks._draws import Draws
+from fleet_envs.tasks._registry import TASKS
 
 ID, E, R = "fleet_envs/Hazard-v0", 4, 3
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fleet_envs import load_policy
-from fleet_envs._policy import Policy, folded_policy, save_policy
+from fleet_envs._learn.policy import Policy, folded_policy, save_policy
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fleet_envs._checkpoint import load_checkpoint
-from fleet_envs._curve import read_curve
-from fleet_envs._setup import Setup, make_plan
+from fleet_envs._learn.checkpoint import load_checkpoint
+from fleet_envs._learn.plan import make_plan
+from fleet_envs._results.curve import read_curve
+from fleet_envs._results.setup import Setup
 
 WORKER = Path(__file__).with_name("process_worker.py")
 ROBOTS, ENVS, SEED = 3, 4, 5

@@ -12,8 +12,8 @@ import pytest
 
 from fleet_envs import load_policy
 from fleet_envs._cli import main
-from fleet_envs._curve import read_curve
-from fleet_envs._run_folder import last_checkpoint
+from fleet_envs._results.curve import read_curve
+from fleet_envs._results.run_folder import last_checkpoint
 
 GOLDEN = Path(__file__).with_name("golden")
 

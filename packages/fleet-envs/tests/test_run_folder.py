@@ -13,12 +13,12 @@ import pytest
 import torch
 
 from fleet_envs import load_policy
-from fleet_envs._cli import main
-from fleet_envs._commands import train
-from fleet_envs._curve import read_curve
-from fleet_envs._run_folder import last_checkpoint
-from fleet_envs._setup import Setup, make_plan
-from fleet_envs._simulators import open_simulator
+from fleet_envs._cli import main, train
+from fleet_envs._cli.simulators import open_simulator
+from fleet_envs._learn.plan import make_plan
+from fleet_envs._results.curve import read_curve
+from fleet_envs._results.run_folder import last_checkpoint
+from fleet_envs._results.setup import Setup
 
 pytest.importorskip("rsl_rl")
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fleet_envs._episodes import FATES, Recorder
-from fleet_envs._statistics import Estimate, mean_of, quantiles_of, share_of
-from fleet_envs._tasks.protocol import Scene
+from fleet_envs._results.episodes import FATES, Recorder
+from fleet_envs._results.statistics import Estimate, mean_of, quantiles_of, share_of
+from fleet_envs.tasks._protocol import Scene
 
 
 def test_a_mean_has_students_interval():

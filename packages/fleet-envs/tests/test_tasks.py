@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from fleet_envs import KinematicFleet, make_task
-from fleet_envs._network_config import fit_config, network_config
-from fleet_envs._tasks import crossing, geometry, remote_control, warned_hazard
-from fleet_envs._tasks.mail import Mailbox
-from fleet_envs._tasks.protocol import leaves, map_state
+from fleet_envs.tasks import _crossing as crossing
+from fleet_envs.tasks import _geometry as geometry
+from fleet_envs.tasks import _remote_control as remote_control
+from fleet_envs.tasks import _warned_hazard as warned_hazard
+from fleet_envs.tasks._mail import Mailbox
+from fleet_envs.tasks._network import fit_config, network_config
+from fleet_envs.tasks._protocol import leaves, map_state
 from net_core import DelayConfig, Mailboxes, NRConfig, presets
 
 MODERATE_RATES = {"Hazard-v1": 0.2, "RemoteControl-v0": 0.4, "Crossing-v0": 0.4}  # messages per step

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from fleet_envs._cli import main
-from fleet_envs._tasks.remote_control import RemoteControl
-from fleet_envs._transfer import compare, table
+from fleet_envs._results.comparison import compare, table
+from fleet_envs.tasks._remote_control import RemoteControl
 
 
 def runs(**headlines):

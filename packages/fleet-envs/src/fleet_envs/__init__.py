@@ -6,17 +6,17 @@ The kinematic simulator is here. The others are subpackages, such as `fleet_envs
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fleet_envs._policy import load_policy
-from fleet_envs._register import register_tasks as _register_tasks
-from fleet_envs._tasks import make_task
+from fleet_envs._learn.policy import load_policy
+from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._registry import register_tasks as _register_tasks
 
 if TYPE_CHECKING:
     from fleet_envs._gym import parallel_env
-    from fleet_envs._kinematic import KinematicFleet
+    from fleet_envs._kinematic.fleet import KinematicFleet
 
 __all__ = ["KinematicFleet", "load_policy", "make_task", "parallel_env"]
 
-_NEED_TORCH = {"KinematicFleet": "fleet_envs._kinematic", "parallel_env": "fleet_envs._gym"}
+_NEED_TORCH = {"KinematicFleet": "fleet_envs._kinematic.fleet", "parallel_env": "fleet_envs._gym"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,7 @@
-"""The tasks as Gymnasium and PettingZoo environments, on the kinematic simulator."""
+"""The tasks as Gymnasium and PettingZoo environments, on the kinematic simulator.
+
+A stored `EnvSpec` names this module, `TaskEnv` and `vector_env`, so they stay where they are.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +12,7 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from fleet_envs._kinematic import KinematicFleet
+from fleet_envs._kinematic.fleet import KinematicFleet
 from net_core import NRConfig, config_from_dict, config_to_dict
 from net_gym import FleetEnv, FleetVectorEnv
 

@@ -16,13 +16,12 @@ from isaaclab.scene import InteractiveSceneCfg
 from isaaclab.utils import configclass
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
-from fleet_envs._network_config import task_level
-from fleet_envs._tasks import make_task
-from fleet_envs._tasks.protocol import Task
+from fleet_envs.tasks._network import task_level
+from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, SUBSTEP_MS
+from fleet_envs.tasks._protocol import Task
+from fleet_envs.tasks._registry import make_task
 
 FLEET = "fleet"
-RADIUS_M = 0.3
-SUBSTEP_MS = 20.0
 
 
 class _TasksOwn(str):
@@ -89,7 +88,7 @@ def _robot(index: int, height_m: float) -> RigidObjectCfg:
         spawn=sim_utils.SphereCfg(
             radius=RADIUS_M,
             rigid_props=[sim_utils.UsdPhysicsRigidBodyCfg()],
-            mass_props=[sim_utils.MassCfg(mass=1.0)],
+            mass_props=[sim_utils.MassCfg(mass=MASS_KG)],
             collision_props=[sim_utils.UsdPhysicsCollisionCfg()],
         ),
     )

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from isaaclab.envs import DirectRLEnv
 
-from fleet_envs._draws import Draws, check_env_offset, seed_words
-from fleet_envs._tasks import make_task
-from fleet_envs._tasks.protocol import map_state
-from fleet_envs._tasks.step import finish_step, network_inputs
 from fleet_envs.isaac._cfg import FLEET, IsaacFleetEnvCfg, complete
+from fleet_envs.tasks._draws import Draws, check_env_offset, seed_words
+from fleet_envs.tasks._protocol import map_state
+from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._step import finish_step, network_inputs
 from net_isaac import NetEnvMixin
 
 _SEED_STRIDE = 2**32 + 1  # keeps the environments of neighbouring seeds apart

@@ -11,12 +11,12 @@ from ml_collections import config_dict
 from mujoco import mjx
 from mujoco_playground import MjxEnv, State
 
-from fleet_envs._names import check_name
-from fleet_envs._network_config import network_config, task_level
-from fleet_envs._requirements import IMPLS
-from fleet_envs._tasks import make_task
-from fleet_envs._tasks.step import finish_step, network_inputs
-from fleet_envs.mjx._model import SUBSTEP_MS, fleet_model
+from fleet_envs.mjx._model import fleet_model
+from fleet_envs.tasks._names import check_name
+from fleet_envs.tasks._network import network_config, task_level
+from fleet_envs.tasks._physics import IMPLS, SUBSTEP_MS
+from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._step import finish_step, network_inputs
 from net_core import NRConfig
 from net_mjx import Network
 

@@ -2,9 +2,8 @@
 
 import mujoco
 
-from fleet_envs._tasks.protocol import Task
-
-SUBSTEP_MS = 20.0
+from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, SUBSTEP_MS
+from fleet_envs.tasks._protocol import Task
 
 
 def fleet_model(task: Task) -> mujoco.MjModel:
@@ -14,7 +13,7 @@ def fleet_model(task: Task) -> mujoco.MjModel:
         f"""<body name="robot{r}" pos="0 0 {task.robot_height_m}">
               <joint name="x{r}" type="slide" axis="1 0 0"/>
               <joint name="y{r}" type="slide" axis="0 1 0"/>
-              <geom type="sphere" size="0.3" mass="1" contype="0" conaffinity="0"/>
+              <geom type="sphere" size="{RADIUS_M}" mass="{MASS_KG}" contype="0" conaffinity="0"/>
             </body>"""
         for r in robots
     )

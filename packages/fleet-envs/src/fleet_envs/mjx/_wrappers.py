@@ -1,4 +1,4 @@
-"""Wrappers between a fleet and Brax's trainers."""
+"""Batches of fleets that restart by themselves, for Brax's trainers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from brax.envs.wrappers import training
-from mujoco_playground import State, wrapper
+from mujoco_playground import wrapper
 
 from fleet_envs.mjx._env import FleetState, MJXFleetEnv
 
@@ -48,26 +48,3 @@ class FreshStarts(wrapper.Wrapper):
         info["steps"] = jnp.where(state.done, 0.0, info["steps"])
         state = self.env.step(state.replace(info=info), action)
         return jax.vmap(self.unwrapped._restart_if_done)(state)
-
-
-class RobotsAsEnvs(wrapper.Wrapper):
-    """Shows E wrapped fleets to a trainer as E·R environments of one robot each.
-
-    The trainer then fits one policy for all robots and credits each with its own reward, not with
-    the fleet's mean, in which its action is one voice of R. The fleets' state rides in `data`.
-
-    `reset` takes a key for each fleet.
-    """
-
-    def reset(self, rng: jax.Array) -> State:
-        return self._by_robot(self.env.reset(rng))
-
-    def step(self, state: State, action: jax.Array) -> State:
-        return self._by_robot(self.env.step(state.data, action.reshape(-1, self.env.action_size)))
-
-    def _by_robot(self, fleets: FleetState) -> State:
-        done, truncation = (
-            jnp.repeat(x, self.task.num_robots) for x in (fleets.done, fleets.info["truncation"])
-        )
-        obs = fleets.obs.reshape(-1, self.task.robot_observation_size)
-        return State(fleets, obs, fleets.robot_reward.ravel(), done, {}, {"truncation": truncation})

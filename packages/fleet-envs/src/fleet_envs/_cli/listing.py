@@ -1,0 +1,32 @@
+"""`fleet-envs list`: the names that the other commands take."""
+
+from argparse import Namespace
+
+from fleet_envs._cli.requirements import SIMULATORS, missing
+from fleet_envs._cli.table import format_sections
+from fleet_envs.tasks._registry import TASKS, make_task
+from net_core import level_summaries, presets
+
+SIMULATOR_MEANINGS = {
+    "mjx": "MuJoCo in JAX, trained by Brax",
+    "kinematic": "Robots that move as told, in torch, trained by rsl-rl",
+    "isaac": "Isaac Lab, trained by rsl-rl",
+}
+
+
+def main(args: Namespace) -> None:
+    tasks = [make_task(task_id) for task_id in TASKS]
+    sections = {
+        "Tasks": [[t.id, f"{t.summary} ({t.control_step_ms:g} ms steps, {t.default_level})"] for t in tasks],
+        "Levels (--level)": [list(pair) for pair in level_summaries().items()],
+        "Presets (--preset)": [[name, _first_sentence(getattr(presets, name))] for name in presets.__all__],
+        "Simulators (--sim)": [
+            [sim, SIMULATOR_MEANINGS[sim] + " (not installed)" * bool(missing(sim, training=False))]
+            for sim in SIMULATORS
+        ],
+    }
+    print(format_sections(sections))
+
+
+def _first_sentence(function: object) -> str:
+    return (function.__doc__ or "").partition("\n")[0].partition(". ")[0].removesuffix(".")

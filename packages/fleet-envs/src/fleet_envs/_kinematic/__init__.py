@@ -1,0 +1,1 @@
+"""The simulator whose robots move as they are told."""

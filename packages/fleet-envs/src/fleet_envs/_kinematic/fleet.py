@@ -1,0 +1,112 @@
+"""A fleet task in torch, with robots that move at exactly the velocity they are told."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+
+from fleet_envs._kinematic.render import render_arena
+from fleet_envs.tasks._draws import Draws, check_env_offset, seed_words
+from fleet_envs.tasks._network import network_config, task_level
+from fleet_envs.tasks._protocol import leaves, map_state
+from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._step import finish_step, network_inputs
+from net_core import NetModule, NRConfig
+
+_MOST = np.finfo(np.float32).max  # the SNR feature has no bound of its own
+
+
+class KinematicFleet:
+    """E fleets of R robots and their network, as a `net_gym.Fleet`. Stepping and resetting never sync.
+
+    Args:
+        task_id: the task, with its version.
+        num_envs: E.
+        level: the network's level, by default the task's. At "off", every message arrives at once.
+        num_robots: R.
+        config: replaces the task's own network settings.
+        device: where the tensors live.
+        backend: the network's backend.
+        messages: whether `outputs` has each message's delay.
+        env_offset: makes these environments `env_offset` onward of a larger fleet, seed for seed.
+
+    Attributes:
+        task: the rules, with `scripted_policy`.
+        net: the `NetModule`, for its counters and `randomize`.
+        position_m: [E, R, 2].
+        task_state: the task's NamedTuple, with a leading [E]. It changes in place.
+        outputs: the network's, from the last step that was not a CUDA graph's replay. None at "off".
+    """
+
+    def __init__(
+        self,
+        task_id: str = "Hazard-v0",
+        num_envs: int = 1,
+        *,
+        level: str | None = None,
+        num_robots: int = 16,
+        config: NRConfig | None = None,
+        device: torch.device | str = "cpu",
+        backend: str = "auto",
+        messages: bool = False,
+        env_offset: int = 0,
+    ) -> None:
+        self.task = task = make_task(task_id, num_robots)
+        level = task_level(task, level)
+        config = network_config(task, level, config)
+        self.net = net = NetModule(level, num_envs, num_robots, device, config, backend, messages=messages)
+        self._env_offset = check_env_offset(env_offset, net.num_envs)
+        self.outputs: dict[str, torch.Tensor] | None = None
+        self.num_envs, self.num_robots, self.device = net.num_envs, num_robots, net.device
+        self.dt, self.capturable = task.control_step_ms / 1000, net.backend == "triton"
+        self.robot_observation_space = Box(-_MOST, _MOST, (task.robot_observation_size,))
+        self.robot_action_space = Box(-1.0, 1.0, (task.robot_action_size,))
+        with torch.inference_mode(False):  # the state must stay writable in either mode
+            self._draws = Draws(net.num_envs, max(task.spawn_draws, task.step_draws), net.device)
+            self._feats = torch.zeros(net.num_envs, num_robots, 4, dtype=torch.float32, device=net.device)
+            state, position_m = task.spawn(self._feats.new_zeros(net.num_envs, task.spawn_draws))
+            self.task_state, self.position_m = map_state(torch.clone, state), position_m.clone()
+        self.seed({env: env for env in range(net.num_envs)})
+        self.reset(net.env_mask(None))
+
+    def seed(self, seeds: Mapping[int, int]) -> None:
+        """By environment. Each then draws as a fleet of one with that seed plus `env_offset` would."""
+        words = seed_words(seeds.values(), self._env_offset, self.device)
+        self.net.reset(list(seeds), seed=0)
+        envs = torch.tensor(list(seeds), dtype=torch.int64, device=self.device)
+        self.net.state["env"][envs, :2] = words.view(torch.int32).view(-1, 2)
+        self.net.state["env"][envs, 2] = 0  # the id: the seed alone tells environments apart
+        self._draws.seed(envs, words)
+
+    def reset(self, mask: torch.Tensor) -> None:
+        self.net.reset_mask(mask)
+        start = self.task.spawn(self._draws.next_episode(mask, self.task.spawn_draws))
+        for home, new in zip(leaves((self.task_state, self.position_m)), leaves(start), strict=True):
+            torch.where(mask.view(-1, *[1] * (home.dim() - 1)), new, home, out=home)
+        self._feats.masked_fill_(mask[:, None, None], 0.0)
+
+    @torch.no_grad()
+    def step(self, action: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, dict[str, torch.Tensor]]:
+        """Reward [E, R], terminated [E], and each reward term's mean over robots [E]."""
+        task, start_m = self.task, self.position_m
+        if action.shape != (shape := (self.num_envs, self.num_robots, task.robot_action_size)):
+            raise ValueError(f"action has shape {tuple(action.shape)}; expected {shape}")
+        uniform = self._draws.draw(task.step_draws)
+        state, command = task.act(self.task_state, start_m, action, uniform)
+        end_m = start_m + self.dt * command.velocity_mps.nan_to_num()  # a robot that is told NaN stands still
+        if self.net.level != "off":
+            self.outputs = self.net.step(**network_inputs(task, command, end_m))
+        outcome = finish_step(task, state, command, start_m, end_m, self.outputs, uniform)
+        homes = leaves((self.task_state, self.position_m, self._feats))
+        for home, new in zip(homes, leaves((outcome.state, end_m, outcome.feats)), strict=True):
+            home.copy_(new)
+        return outcome.reward, outcome.diverged, outcome.terms
+
+    def observe(self) -> torch.Tensor:
+        return self.task.observe(self.task_state, self.position_m, self._feats)
+
+    def render(self, env: int) -> np.ndarray:
+        scene = map_state(lambda x: x[env].numpy(force=True), self.task.scene(self.task_state))
+        position_m, staleness = (x[env].numpy(force=True) for x in (self.position_m, self._feats[..., 0]))
+        return render_arena(self.task, scene, position_m, staleness, self.net.config.gnb_centres_m())

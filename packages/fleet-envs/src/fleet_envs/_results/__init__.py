@@ -1,0 +1,1 @@
+"""Evaluated episodes, their statistics and pictures, and the folders that hold them."""

@@ -1,0 +1,117 @@
+"""Evaluated episodes, in a form that no simulator owns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fleet_envs.tasks._protocol import Array, Scene, Task
+
+FATES = ("offered", "delivered", "refused", "expired", "lost", "queued")
+PREFIXES = {"uplink": "", "downlink": "dl_"}  # of the network's outputs and counters
+
+Snapshot: TypeAlias = dict[str, Array]
+OnSteps: TypeAlias = Callable[[int], Any]  # told of each few steps that an evaluation has played
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction of the network."""
+
+    delays_s: np.ndarray  # [N], of every delivered message
+    delay_episodes: np.ndarray  # [N], the episode of each
+    aoi_s: np.ndarray  # [T, E, R]
+    counts: dict[str, np.ndarray]  # [E], the messages of all robots by fate
+    sinr_db: np.ndarray  # [T, R], in the first episode
+    queue_len: np.ndarray  # [T, R], in the first episode
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """E episodes of T steps."""
+
+    returns: np.ndarray  # [E]
+    headlines: np.ndarray  # [E], the task's headline metric
+    position_m: np.ndarray  # [T, R, 2], in the first episode
+    cells: np.ndarray  # [T, R], each robot's serving cell in the first episode
+    scenes: Scene  # with a leading [T], in the first episode
+    links: dict[str, Link]  # "uplink" and perhaps "downlink"; neither at level "off"
+
+
+def snapshot(
+    task: Task,
+    state: Any,
+    position_m: Array,
+    reward: Array,
+    terms: Mapping[str, Array],
+    outputs: Mapping[str, Array] | None,
+) -> Snapshot:
+    """What to keep of one step of E fleets, in the simulator's own arrays. `reward` is [E]."""
+    kept = {"reward": reward, "headline": task.headline.of(terms), "first/position_m": position_m[0]}
+    kept |= {f"first/{name}": array[0] for name, array in task.scene(state)._asdict().items()}
+    if outputs is not None and "serving_cell" in outputs:
+        kept["first/serving_cell"] = outputs["serving_cell"][0]
+    for prefix in PREFIXES.values():
+        if outputs is not None and f"{prefix}aoi_s" in outputs:
+            kept |= {prefix + name: outputs[prefix + name] for name in ("aoi_s", "msg_delay_s")}
+            kept |= {f"first/{prefix}{name}": outputs[prefix + name][0] for name in ("sinr_db", "queue_len")}
+    return kept
+
+
+class Recorder:
+    """Gathers snapshots into `count` episodes, from as many batches of fleets as that takes."""
+
+    def __init__(self, count: int) -> None:
+        self._wanted, self._done = count, 0
+        self._batch: dict[str, list[np.ndarray]] = defaultdict(list)  # by name, this batch's steps
+        self._parts: dict[str, list[np.ndarray]] = defaultdict(list)  # by name, what is to be joined
+
+    def add(self, steps: Mapping[str, np.ndarray]) -> None:
+        """Copy from snapshots that are stacked along a leading axis of steps."""
+        for name, array in steps.items():
+            if name.startswith("first/"):
+                if not self._done:
+                    self._parts[name].append(array.copy())
+                continue
+            used = array[:, : self._wanted - self._done]
+            if name.endswith("msg_delay_s"):
+                delivered = np.nonzero(~np.isnan(used))
+                self._parts[name].append(used[delivered])
+                self._parts[f"{name}/episode"].append((self._done + delivered[1]).astype(np.int32))
+            else:
+                self._batch[name].append(used.copy())
+
+    def end_batch(self, counters: Mapping[str, Array]) -> None:
+        """Close the episodes, with the network's counters [E, R] at their end."""
+        size = self._batch["reward"][0].shape[1]
+        for name, steps in self._batch.items():
+            self._parts[name].append(np.concatenate(steps).swapaxes(0, 1))
+        for name, count in counters.items():
+            self._parts[f"count/{name}"].append(count[:size].sum(1))
+        self._batch.clear()
+        self._done += size
+
+    def episodes(self) -> Episodes:
+        whole = {name: np.concatenate(parts) for name, parts in self._parts.items()}
+        links = {
+            direction: Link(
+                delays_s=whole[f"{prefix}msg_delay_s"],
+                delay_episodes=whole[f"{prefix}msg_delay_s/episode"],
+                aoi_s=whole[f"{prefix}aoi_s"].swapaxes(0, 1),
+                counts={fate: whole[f"count/{prefix}{fate}"] for fate in FATES},
+                sinr_db=whole[f"first/{prefix}sinr_db"],
+                queue_len=whole[f"first/{prefix}queue_len"],
+            )
+            for direction, prefix in PREFIXES.items()
+            if f"{prefix}aoi_s" in whole
+        }
+        return Episodes(
+            returns=whole["reward"].sum(1, dtype=np.float64),
+            headlines=whole["headline"].mean(1, dtype=np.float64),
+            position_m=whole["first/position_m"],
+            cells=whole.get("first/serving_cell", np.zeros(whole["first/position_m"].shape[:2], int)),
+            scenes=Scene(*(whole[f"first/{name}"] for name in Scene._fields)),
+            links=links,
+        )

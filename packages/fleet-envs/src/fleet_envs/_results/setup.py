@@ -1,0 +1,40 @@
+"""What to simulate, in terms that no simulator owns."""
+
+from dataclasses import dataclass
+
+from fleet_envs.tasks._network import network_config
+from fleet_envs.tasks._protocol import Task
+from fleet_envs.tasks._registry import make_task
+from net_core import NRConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """A task in a simulator, with its network.
+
+    Attributes:
+        config: None for the task's own settings.
+        impl: MJX's implementation.
+        episodes: The episodes in an evaluation.
+        send: In an evaluation, every robot's last action, whatever the policy says.
+        seed: Decides the evaluation's starts and channels, and everything in training.
+    """
+
+    task_id: str = "Hazard-v0"
+    robots: int = 16
+    level: str = "L2-legacy"
+    config: NRConfig | None = None
+    backend: str = "auto"
+    sim: str = "mjx"
+    impl: str = "jax"
+    episodes: int = 16
+    send: float | None = None
+    seed: int = 0
+
+    @property
+    def task(self) -> Task:
+        return make_task(self.task_id, self.robots)
+
+    @property
+    def network(self) -> NRConfig:
+        return network_config(self.task, self.level, self.config)

@@ -1,0 +1,40 @@
+"""The tasks by versioned id. A change in a task's results takes a new version."""
+
+from collections.abc import Callable
+
+import gymnasium
+
+from fleet_envs.tasks._crossing import Crossing
+from fleet_envs.tasks._hazard import Hazard
+from fleet_envs.tasks._names import check_name
+from fleet_envs.tasks._protocol import Task
+from fleet_envs.tasks._remote_control import RemoteControl
+from fleet_envs.tasks._warned_hazard import WarnedHazard
+
+TASKS: dict[str, Callable[[int], Task]] = {
+    Hazard.id: Hazard,
+    WarnedHazard.id: WarnedHazard,
+    RemoteControl.id: RemoteControl,
+    Crossing.id: Crossing,
+}
+MAX_ROBOTS = 1024
+
+
+def make_task(task_id: str, num_robots: int = 16) -> Task:
+    """The task's rules as pure array functions, for a simulator to drive."""
+    task_id = check_name("task", task_id, TASKS)
+    if isinstance(num_robots, bool) or not isinstance(num_robots, int) or not 1 <= num_robots <= MAX_ROBOTS:
+        raise ValueError(f"num_robots is {num_robots!r}; expected an integer from 1 to {MAX_ROBOTS}")
+    return TASKS[task_id](num_robots)
+
+
+def register_tasks() -> None:
+    """Gymnasium ids, such as "fleet_envs/Hazard-v0". Stored `EnvSpec`s hold these entry points by name."""
+    for task_id in TASKS:
+        gymnasium.register(
+            f"fleet_envs/{task_id}",
+            entry_point="fleet_envs._gym:TaskEnv",
+            vector_entry_point="fleet_envs._gym:vector_env",
+            max_episode_steps=make_task(task_id).episode_steps,
+            kwargs={"task_id": task_id},
+        )
