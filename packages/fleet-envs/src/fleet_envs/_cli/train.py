@@ -57,7 +57,7 @@ def _begin(args: Namespace) -> None:
             simulator.train()
             return
         try:
-            run_folder.create(folder, vars(args), setup.network, plan, start)
+            run_folder.create(folder, vars(args), setup, plan, start)
             _train(args, setup, simulator, folder, plan, start)
         except Exception:
             run_folder.discard_untrained(folder)
@@ -81,6 +81,7 @@ def _finish(args: Namespace) -> None:
             if folder is None:
                 simulator.train()
             else:
+                run_folder.take_up(folder, run, setup)
                 _train(args, setup, simulator, folder, plan, start)
 
 

@@ -12,17 +12,22 @@ from typing import Any
 from tqdm import tqdm
 
 from fleet_envs._cli import options
-from fleet_envs._cli.experiment import Experiment, Job, task_results
+from fleet_envs._cli.experiment import TRAINED_WITH, Experiment, Job, task_results
 from fleet_envs._cli.requirements import check_installed
 from fleet_envs._cli.table import format_sections
 from fleet_envs._learn.files import check_format, read_json, write_json
 from fleet_envs._results.claim import claimed
 from fleet_envs._results.comparison import table
+from fleet_envs._results.revisions import check_revisions
+from fleet_envs._results.setup import Setup
+from fleet_envs._results.versions import own_version
 from fleet_envs.tasks._registry import make_task
 
 FORMAT_VERSION = 1
 TASKS = ("Hazard-v1", "RemoteControl-v0", "Crossing-v0")
 SETTINGS, RESULTS = "settings.json", "transfer.json"
+
+Revisions = dict[str, int]  # of each level's model, when the table was begun
 
 
 def main(args: Namespace) -> None:
@@ -30,14 +35,25 @@ def main(args: Namespace) -> None:
     given = {field.name: x for field in fields(Experiment) if (x := getattr(args, field.name)) is not None}
     resumes = args.out is not None and (args.out / SETTINGS).is_file()
     with claimed(args.out) if resumes else options.new_folder(args) as folder:
-        experiment, task_ids = _resumed(folder / SETTINGS, given) if resumes else (Experiment(**given), TASKS)
-        _make_table(experiment, list(dict.fromkeys(args.task or task_ids)), folder, args.jobs)
+        today = {level: Setup(level=level).revision for level in TRAINED_WITH}
+        if resumes:
+            experiment, task_ids, revisions = _resumed(folder / SETTINGS, given, today)
+        else:
+            experiment, task_ids, revisions = Experiment(**given), list(TASKS), today
+        _make_table(experiment, list(dict.fromkeys(args.task or task_ids)), revisions, folder, args.jobs)
 
 
-def _make_table(experiment: Experiment, task_ids: list[str], folder: Path, processes: int) -> None:
+def _make_table(
+    experiment: Experiment, task_ids: list[str], revisions: Revisions, folder: Path, processes: int
+) -> None:
     headlines = {task_id: make_task(task_id, experiment.robots).headline for task_id in task_ids}
     check_installed(experiment.sim, "jax", training=True)
-    header = {"format_version": FORMAT_VERSION, "settings": asdict(experiment)}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "version": own_version(),
+        "settings": asdict(experiment),
+        "revisions": revisions,
+    }
     write_json(folder / SETTINGS, header | {"tasks": task_ids})
 
     try:
@@ -57,20 +73,22 @@ def _make_table(experiment: Experiment, task_ids: list[str], folder: Path, proce
     print(f"wrote {folder / RESULTS}")
 
 
-def _resumed(path: Path, given: dict[str, Any]) -> tuple[Experiment, list[str]]:
+def _resumed(path: Path, given: dict[str, Any], today: Revisions) -> tuple[Experiment, list[str], Revisions]:
     """The folder's own settings and tasks. Other settings are refused, since budgets must be equal."""
     saved = read_json(path)
     check_format(path, saved, FORMAT_VERSION)
     try:
         experiment, task_ids = Experiment(**saved["settings"]), list(saved["tasks"])
-    except (KeyError, TypeError) as error:
+        revisions = {level: int(saved.get("revisions", {}).get(level, 0)) for level in today}
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} does not describe a transfer table: {error!r}") from error
     for name, value in given.items():
         if value != (own := getattr(experiment, name)):
             raise ValueError(
                 f"{path} has {name} {own}, not {value}; leave it out, or give --out a new folder"
             )
-    return experiment, task_ids
+    check_revisions(path.parent, revisions, today, saved.get("version"))
+    return experiment, task_ids, revisions
 
 
 def _run(title: str, jobs: list[Job], processes: int) -> None:

@@ -15,8 +15,10 @@ from fleet_envs._learn.notice import warn
 from fleet_envs._learn.plan import Learning, Plan
 from fleet_envs._results.claim import contents
 from fleet_envs._results.curve import CURVE, read_curve
-from fleet_envs._results.versions import versions
-from net_core import NRConfig, load_config, save_config
+from fleet_envs._results.revisions import check_revisions
+from fleet_envs._results.setup import Setup
+from fleet_envs._results.versions import own_version, versions
+from net_core import NRConfig, load_stored_config, save_config
 
 FORMAT_VERSION = 1
 CONFIG, NETWORK, VERSIONS, CHECKPOINTS = "config.json", "network.toml", "versions.json", "checkpoints"
@@ -34,22 +36,34 @@ class SavedRun(NamedTuple):
     plan: Plan
     final_steps: int
     network_sha256: str | None  # None in a run of release 0.2.0
+    revision: int  # of the level's model, when the run last trained
+    network_revision: int  # the same when `network.toml` was written, which decides what it implies
+    version: object  # of fleet-envs, when the run last trained
 
 
-def create(
-    folder: Path, options: dict[str, Any], network: NRConfig, plan: Plan, start: Checkpoint | None
-) -> None:
+def create(folder: Path, options: dict[str, Any], setup: Setup, plan: Plan, start: Checkpoint | None) -> None:
     """`config.json` comes last: a folder that has it holds all that a resume needs."""
     (folder / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
     kept = {name: options[name] for name in OPTIONS}
-    save_config(folder / NETWORK, network)
+    save_config(folder / NETWORK, setup.network)
     if start is not None:
         add_checkpoint(folder, start)
     write_json(folder / VERSIONS, versions())
     final_steps = (0 if start is None else start.env_steps) + plan.rounds * plan.round_steps
     content = {"options": kept, "plan": asdict(plan), "final_steps": final_steps}
     content["network_sha256"] = _digest(_settings(folder / NETWORK))
-    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **content})
+    content["network_revision"] = setup.revision
+    write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **content, **_stamp(setup)})
+
+
+def take_up(folder: Path, run: SavedRun, setup: Setup) -> None:
+    """Record that an older run goes on with today's model."""
+    if run.revision < setup.revision:
+        write_json(folder / CONFIG, read_json(folder / CONFIG) | _stamp(setup))
+
+
+def _stamp(setup: Setup) -> dict[str, Any]:
+    return {"revision": setup.revision, "version": own_version()}
 
 
 def is_unbegun(folder: Path) -> bool:
@@ -95,6 +109,7 @@ def read_config(folder: Path) -> SavedRun:
         options = {name: saved["options"][name] for name in OPTIONS}
         plan = Plan(**saved["plan"] | {"learning": Learning(**saved["plan"]["learning"])})
         final_steps = int(saved["final_steps"])
+        revision, network_revision = (int(saved.get(name, 0)) for name in ("revision", "network_revision"))
         if not all(isinstance(n, int) and n > 0 for n in (plan.envs, plan.rounds, plan.round_steps)):
             raise ValueError("the plan's sizes must be positive integers")
     except (KeyError, TypeError, ValueError) as error:
@@ -105,13 +120,21 @@ def read_config(folder: Path) -> SavedRun:
                 f"{path} has {name} {options[name]!r}; expected {getattr(kind, '__name__', kind)}"
             )
     options["config"] = options["config"] and Path(options["config"])
-    return SavedRun(options, plan, final_steps, saved.get("network_sha256"))
+    return SavedRun(
+        options,
+        plan,
+        final_steps,
+        saved.get("network_sha256"),
+        revision,
+        network_revision,
+        saved.get("version"),
+    )
 
 
 def read_network(folder: Path, run: SavedRun) -> NRConfig:
     """As the level, the preset and the file made it. A file that was cut short would read as defaults."""
-    path = folder / NETWORK
-    network = load_config(path)
+    path, level = folder / NETWORK, run.options["level"]
+    network = load_stored_config(path, level, run.network_revision)
     settings = _settings(path)
     if run.network_sha256 is None:
         whole = "dl_latency_ms" in settings.get("stack", ())  # the last setting that every such file has
@@ -122,6 +145,8 @@ def read_network(folder: Path, run: SavedRun) -> NRConfig:
             f"{path} is not as the run wrote it; restore it, or go on in a new folder with --level, --preset "
             "or --config"
         )
+    today = Setup(task_id=run.options["task"], level=level, config=network).revision
+    check_revisions(folder, {level: run.revision}, {level: today}, run.version)
     return network
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleet_envs.tasks._network import network_config
 from fleet_envs.tasks._protocol import Task
 from fleet_envs.tasks._registry import make_task
-from net_core import NRConfig
+from net_core import NRConfig, make_engine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,3 +38,8 @@ class Setup:
     @property
     def network(self) -> NRConfig:
         return network_config(self.task, self.level, self.config)
+
+    @property
+    def revision(self) -> int:
+        """Of the level's model, as it is installed."""
+        return make_engine(self.level, 1, 1, "cpu", self.network, "reference").revision

@@ -24,6 +24,10 @@ def versions() -> dict[str, str]:
     return found
 
 
+def own_version() -> str:
+    return versions().get("fleet-envs", "unknown")  # a source tree may not be installed
+
+
 def outside_ranges() -> list[list[str]]:
     """A row of library, installed version and declared range for each range that is not met."""
     rows = []

@@ -18,7 +18,7 @@ class Simulator(Protocol):
 
     Attributes:
         title: The simulator and its device, in words.
-        facts: The same for the summary, with the network's "backend".
+        facts: The same for the summary, with the network's "backend" and its model's "revision".
         evaluation_steps: The steps that an evaluation reports to `on_steps`.
     """
 
