@@ -8,9 +8,9 @@ from scipy import stats
 from net_core import make_engine
 from net_core._lanes import Scope, Value
 from net_core._lanes.backends.reference import TorchMachine, literals
-from net_core._lanes.draws import Key, near_normal
+from net_core._lanes.draws import Key, peaked
 from net_core._lanes.maths import cosine, exp2, log2, sqrt
-from net_core._model.levels.nr.channel import effective_sinr
+from net_core._model.levels.nr.decoding import effective_sinr
 from net_core._standards.mcs import EESM_BETA
 
 
@@ -36,30 +36,22 @@ def test_draws_of_neighbouring_keys_have_their_distributions(lanes):
     key = Key(ids * 0, ids * 0).fold(ids)
     assert stats.kstest(key.uniform(0).raw, "uniform").pvalue > 0.01
     assert all(stats.kstest(normal.raw, "norm").pvalue > 0.01 for normal in key.normal_pair(1))
-    draws = np.stack([draw.raw for draw in near_normal(key.signed_uniforms(ids * 0, 26), 1.0)])
-    assert draws.var() == pytest.approx(1, abs=0.005) and abs(stats.kurtosis(draws.ravel())) < 0.02
-    assert stats.kstest(draws[0], "norm").statistic < 0.02
+    draws = np.stack([draw.raw for draw in peaked(key.signed_uniforms(ids * 0, 26), 1.0)])
+    assert draws.var() == pytest.approx(1, abs=0.005)
     for power in (1, 2):
         assert abs(np.corrcoef(draws**power) - np.eye(26)).max() < 0.012
 
 
 @pytest.mark.parametrize("table", [1, 2])
 def test_effective_sinr_agrees_with_sionna(lanes, table):
-    """Every MCS, Sionna's whole range of -30 to 30 dB, and any subset of 13 groups of unequal size."""
+    """Every MCS, Sionna's whole range of -30 to 30 dB, and eight points of a grant."""
     eesm = pytest.importorskip("sionna.sys").EESM(precision="double")
     generator, count = torch.Generator().manual_seed(0), 30_000
     mcs = torch.arange(count) % len(EESM_BETA[table])
     mean = 10 ** (torch.rand(count, 1, generator=generator) * 6 - 3)
-    sinr = mean * torch.empty(count, 13).exponential_(generator=generator)
-    held = (torch.rand(count, 13, generator=generator) < 0.5).index_fill(1, torch.tensor([3]), True)
-    prbs = torch.tensor([4] * 12 + [3])
-    weights = held * prbs / (held * prbs).sum(1, keepdim=True)
-    ours = effective_sinr(
-        [*map(lanes, sinr.unbind(1))],
-        [*map(lanes, weights.unbind(1))],
-        lanes(torch.tensor(EESM_BETA[table])[mcs]),
-    ).raw
-    grid = (sinr * held).repeat_interleave(prbs, 1).double()[:, None, :, None, None]
+    sinr = mean * torch.empty(count, 8).exponential_(generator=generator)
+    ours = effective_sinr([*map(lanes, sinr.unbind(1))], lanes(torch.tensor(EESM_BETA[table])[mcs])).raw
+    grid = sinr.double()[:, None, :, None, None]
     theirs = eesm(grid, mcs[:, None].int(), mcs_table_index=table)[:, 0]
     inside = (theirs > 1.001e-3) & (theirs < 999)  # it clips there
     assert inside.float().mean() > 0.9

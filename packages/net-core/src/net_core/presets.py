@@ -5,11 +5,11 @@ Each takes further fields of `NRConfig` as keywords, such as `presets.oai(contro
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from net_core._config.channel import Box, ChannelConfig
 from net_core._config.config import NRConfig
-from net_core._config.nr import MAX_GROUPS, CarrierConfig, MacConfig, PhyConfig, StackConfig
+from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
 from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._standards.curves import ErrorCurves, default_curves
@@ -34,19 +34,33 @@ def _with_margin(lowest_db: float, highest_db: float, short_db: float) -> ErrorC
     return replace(curves, midpoint_db=midpoint_db)
 
 
-def lena(n_prb: int = 50, **settings: Any) -> NRConfig:
-    """The uplink of ns-3 5G-LENA v5.1, defects included, on a flat channel of `n_prb` resource blocks.
+def lena(
+    n_prb: int = 50,
+    *,
+    numerology: int = 1,
+    rbg_prb: int | None = None,
+    tdd_pattern: str = "DDDSU",
+    scheduler: Literal["proportional_fair", "round_robin"] = "proportional_fair",
+    max_mcs: int | None = None,
+    **settings: Any,
+) -> NRConfig:
+    """ns-3 5G-LENA, defects included, on a flat channel of `n_prb` resource blocks.
 
-    Groups have 10 resource blocks, as in the reference runs, or more where that would make over 20 groups.
+    Without `rbg_prb`, an RBG has 10 of them, as in the uplink's reference runs, or more to make at most 20.
     """
-    carrier = CarrierConfig(n_prb=n_prb, fading=False)
+    carrier = CarrierConfig(numerology=numerology, n_prb=n_prb, tdd_pattern=tdd_pattern, fading=False)
+    carrier = replace(carrier, rbg_prb=min(max(10, -(-n_prb // 20)), n_prb) if rbg_prb is None else rbg_prb)
+    if "S" in carrier.tdd_pattern:
+        carrier = replace(carrier, special_symbols=(13, 0, 1))
+    mac = MacConfig(scheduler=scheduler)
     config = NRConfig(
         queue_depth=32,
         radio=RadioConfig(noise_dbm=-101.44),
-        carrier=replace(carrier, rbg_prb=min(max(10, -(-n_prb // MAX_GROUPS)), n_prb)),
-        phy=PhyConfig(curves=_with_margin(*_LENA_MARGIN_DB), outer_loop=False),
-        mac=MacConfig(
-            average_slots=99,
+        carrier=carrier,
+        phy=PhyConfig(curves=_with_margin(*_LENA_MARGIN_DB), outer_loop=False, max_mcs=max_mcs),
+        mac=replace(
+            mac,
+            average_slots=99 if mac.scheduler == "proportional_fair" else mac.average_slots,
             request_period_ms=0.5,
             request_grant_bytes=17,
             buffer_report="lte",
@@ -56,6 +70,8 @@ def lena(n_prb: int = 50, **settings: Any) -> NRConfig:
         stack=StackConfig(rlc="unacknowledged", packet_header_bytes=50, latency_ms=0.066),
         compatibility="5g-lena",
     )
+    if settings.get("downlink"):
+        config = replace(config, stack=replace(config.stack, dl_latency_ms=0.1))
     return replace(config, **settings)
 
 
@@ -129,6 +145,7 @@ def _site_preset(
         downlink=downlink,
         radio=RadioConfig(gnb_power_dbm=gnb_power_dbm, noise_dbm=-101.4),
         carrier=CarrierConfig(bandwidth_mhz=40, frequency_ghz=3.7),
+        phy=PhyConfig(rx_antennas=2),
         site=site,
     )
     return replace(config.for_level("L2"), **settings)

@@ -33,9 +33,9 @@ class NRConfig(Settings):
         queue_depth: The messages that a robot can have queued or in flight in each direction.
         queue_policy: "fifo" refuses a message when the queue is full. With "keep_newest", a message also
             replaces the one that still waits for its first transmission, which counts as expired.
-        timeout_ms: A message expires at the end of the step in which it reaches this age.
+        timeout_ms: A message expires at this age. Below L2, that is rounded up to whole steps.
         downlink: Whether the `dl_` inputs and outputs exist.
-        compatibility: "5g-lena" gives the uplink of L2 that simulator's own rules and defects. Use it through
+        compatibility: "5g-lena" gives L2 that simulator's own rules and defects. Use it through
             `presets.lena()`.
         site: Several cells, other channels and background users at L2. It adds the outputs `serving_cell`
             and `handovers`.
@@ -73,14 +73,15 @@ class NRConfig(Settings):
         if self.site is not None:
             self._check_site(self.site)
         if self.compatibility:
-            self.phy._unread("with compatibility='5g-lena'", "min_sinr_db")
+            self.phy._unread("with compatibility='5g-lena'", "min_sinr_db", "layers")
+            self.mac._unread("with compatibility='5g-lena'", "slot_sharing", "max_grants_per_slot")
             for name, value, valid in (
-                ("carrier.fading", self.carrier.fading, False),
-                ("phy.outer_loop", self.phy.outer_loop, False),
-                ("mac.scheduler", self.mac.scheduler, "proportional_fair"),
-                ("stack.rlc", self.stack.rlc, "unacknowledged"),
+                ("carrier.fading", self.carrier.fading, (False,)),
+                ("phy.outer_loop", self.phy.outer_loop, (False,)),
+                ("mac.scheduler", self.mac.scheduler, ("proportional_fair", "round_robin")),
+                ("stack.rlc", self.stack.rlc, ("unacknowledged",)),
             ):
-                check_choice(f"{name}, with compatibility='5g-lena',", value, (valid,))
+                check_choice(f"{name}, with compatibility='5g-lena',", value, valid)
 
     def _check_site(self, site: SiteConfig) -> None:
         self._unread("with a site", "compatibility")
@@ -120,3 +121,8 @@ def step_us(config: NRConfig) -> Fraction:
 
 def timeout_steps(config: NRConfig) -> int:
     return math.ceil(config.timeout_ms / config.control_step_ms - 1e-9)
+
+
+def expiry_us(config: NRConfig) -> int:
+    """How far into its last step a message reaches `timeout_ms`."""
+    return round(Fraction(config.timeout_ms * 1000) - (timeout_steps(config) - 1) * step_us(config))

@@ -23,6 +23,7 @@ class RadioConfig(Settings):
         tx_power_dbm: A robot's transmit power.
         gnb_power_dbm: The base station's transmit power, over the whole carrier.
         noise_dbm: Noise and interference in 10 PRBs, in both directions.
+        noise_figure_db: In place of `noise_dbm`: how far the noise lies above the thermal noise.
         path_loss_1m_db: The loss at 1 m, and nearer.
         path_loss_exponent: n.
         shadowing_db: The standard deviation of the shadowing field.
@@ -32,10 +33,16 @@ class RadioConfig(Settings):
     tx_power_dbm: Span = setting(23.0, span(-60, 60))
     gnb_power_dbm: Span = setting(40.0, span(-60, 80), downlink=True)
     noise_dbm: Span = setting(-90.0, span(-180, 0))
+    noise_figure_db: Span | None = setting(None, span(0, 50))
     path_loss_1m_db: Span = setting(40.0, span(0, 200))
     path_loss_exponent: Span = setting(3.5, span(0, 10))
     shadowing_db: Span = setting(6.0, span(0, 30))
     gnb_position_m: Position = setting((0.0, 0.0, 0.0), check_position)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.noise_figure_db is not None:
+            self._unread("with noise_figure_db", "noise_dbm")
 
 
 @dataclass(frozen=True, kw_only=True)

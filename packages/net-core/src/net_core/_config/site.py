@@ -7,7 +7,7 @@ from net_core._config.channel import ChannelConfig
 from net_core._config.checks import check_items
 from net_core._config.parameters import Position, check_position
 from net_core._config.radio_map import MAX_CELLS
-from net_core._config.setting import Settings, choice, instance, number, setting, several, whole
+from net_core._config.setting import Settings, Span, choice, instance, number, setting, several, span, whole
 
 MAX_BACKGROUND_USERS = 256
 MAX_BURST_BYTES = 2**24
@@ -56,6 +56,7 @@ class SiteConfig(Settings):
         gnb_positions_m: The (x, y, z) of 1 to 7 base stations, each a number or a (low, high) range.
         channel: The propagation.
         background: Groups of other users, up to 256 users in all.
+        background_load: Scales their rates.
         p0_dbm: Fractional power control (TS 38.213, 7.1.1) sends this, plus `path_loss_compensation` times
             the path loss, in each 180 kHz, as far as the power lasts. None sends at full power.
         path_loss_compensation: α.
@@ -67,6 +68,7 @@ class SiteConfig(Settings):
     gnb_positions_m: tuple[Position, ...] = setting(MISSING, check_positions)
     channel: ChannelConfig = setting(ChannelConfig(), instance(ChannelConfig))
     background: tuple[BackgroundConfig, ...] = setting((), several(BackgroundConfig, MAX_BACKGROUND_USERS))
+    background_load: Span = setting(1.0, span(0, 100))
     p0_dbm: float | None = setting(None, number(-202, 24))
     path_loss_compensation: float = setting(0.8, number(0, 1))
     hysteresis_db: float = setting(3.0, number(0, 30))
@@ -86,6 +88,8 @@ class SiteConfig(Settings):
         whole(0, MAX_BACKGROUND_USERS)(
             "the sum of SiteConfig.background's users", len(background_users(self))
         )
+        if not self.background:
+            self._unread("without background", "background_load")
         if self.p0_dbm is None:
             self._unread("without p0_dbm", "path_loss_compensation")
         if cells == 1:

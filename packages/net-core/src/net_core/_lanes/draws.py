@@ -55,20 +55,6 @@ class Key:
         return draws
 
 
-def near_normal(uniforms: list[Value], deviation: Value | float) -> list[Value]:
-    """Shape signed uniforms to the variance, the kurtosis and the density at zero of a normal.
-
-    The distribution function is within 0.02 of the normal's, and ends at 2.6 deviations.
-    """
-    linear, cubic, seventh = (deviation * weight for weight in (1.2533141, -0.0425546, 1.3730531))
-
-    def shape(u: Value) -> Value:
-        square = u * u
-        return u * ((square * square * seventh + cubic) * square + linear)
-
-    return [shape(uniform * 2.0**-31) for uniform in uniforms]
-
-
-def peaked(uniforms: list[Value], deviation: Value | float) -> list[Value]:
-    """Cheaper, with a kurtosis of 2.8: for a process that sums many draws, and so becomes normal."""
+def peaked(uniforms: list[Value], deviation: float) -> list[Value]:
+    """Signed uniforms with a kurtosis of 2.8: for a process that sums many draws, and so becomes normal."""
     return [uniform * abs(uniform) * (deviation * math.sqrt(5) * 2.0**-62) for uniform in uniforms]

@@ -79,7 +79,15 @@ class Array:
         return (index if isinstance(index, int) else clip(index, 0, self.last)) + self.offset
 
     def __getitem__(self, index: Value | int) -> Value:
-        machine, slot = self.machine, self._slot(index)
+        return self._load(self._slot(index))
+
+    def row(self, index: Value, width: int) -> list[Value]:
+        """The values from `index * width` on."""
+        first = clip(index * width, 0, self.last - (width - 1)) + self.offset
+        return [self._load(first + column) for column in range(width)]
+
+    def _load(self, slot: Value | int) -> Value:
+        machine = self.machine
         scope = {"table": Scope.ALL, "env": Scope.ENV}.get(self.buffer.axes, Scope.ROBOT)
         scope = max(scope, slot.scope) if isinstance(slot, Value) else scope
         word = Value(machine, _DTYPES[self.buffer.dtype], scope, machine.load(self.buffer, slot, scope))
@@ -213,8 +221,11 @@ class Machine(ABC):
         """Run the body for each index of a lane in an environment."""
         return self.repeat(None, None)
 
-    def loop_while(self, condition: Callable[[Value], Value], limit: Number | int) -> Iterator[Value]:
-        """Run the body for 0, 1, ... in each lane until `condition(index)` fails, `limit` times at most."""
+    def loop_while(self, condition: Callable[[Value], Value], limit: Number | int | None) -> Iterator[Value]:
+        """Run the body for 0, 1, ... in each lane until `condition(index)` fails.
+
+        It runs `limit` times at most, or for None once for each lane of an environment.
+        """
         first = self.mask & condition(self.lift(0, int))
         active = self.var(first, max(first.scope, Scope.ENV))
         for index in self.repeat(limit, active):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-from net_core._lanes import Array, Value, minimum, to_float, where
+from net_core._lanes import Array, Value, Var, minimum, to_float, where
 from net_core._model.channel.budget import Budget
 from net_core._model.clock import STEP_MASK
 from net_core._model.counters import count
@@ -22,6 +22,7 @@ class Direction:
 
     Attributes:
         key: The stream of this step, robot and direction.
+        episode_key: That of the episode, for draws that must not depend on the control period.
         snr_db: With all of the sender's power in 10 PRBs.
         log: The outputs `msg_cap` and `msg_delay_s`, if wanted.
     """
@@ -32,6 +33,7 @@ class Direction:
         self.healthy, self.budget = step.healthy, budget
         self.name, self.uplink, self._prefix = name, name == "uplink", PREFIXES[name]
         self.key = step.clock.key.fold(self._prefix + "link")
+        self.episode_key = step.episode_key
         self.snr_db = budget.snr_db
         if not self.uplink:
             self.snr_db += where(step.healthy, parameters["gnb_power_dbm"] - parameters["tx_power_dbm"], 0.0)
@@ -56,6 +58,12 @@ class Direction:
         given_bytes = k.input(f"{prefix}send_bytes", 0)
         size_bytes = where(k.visible(self.healthy), where(given_bytes > 0, given_bytes, class_bytes), 0)
         return Offer(size_bytes > 0, size_bytes, k.input(f"{prefix}tag", -1))
+
+    def counter(self, name: str) -> Var:
+        """Declare a counter of this direction, and hold it."""
+        with self.namespace():
+            self.k.publish("counter", self._prefix + name, f"count.{name}")
+            return self.k.field(f"count.{name}")
 
     def count(self, **amounts: Value) -> None:
         """Declare counters of this direction, and add this step's amounts."""

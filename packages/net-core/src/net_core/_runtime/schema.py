@@ -86,7 +86,7 @@ class Schema:
         """
         counters = self.counters(state)
         own = {label: self._total(state, name) for label, name in self.role("cell counter").items()}
-        if "serving_cell" not in self.fields:
+        if "serving_cell" not in self.spec.ports.outputs:
             totals = {label: count.sum(-1)[..., None] for label, count in counters.items()} | own
         else:
             cells = (raw_view(state, self.fields[self.role("cell counter")["airtime_s"]]) * 0 + 1).cumsum(

@@ -27,10 +27,10 @@ _GRAPH_2_BITS = 3840
 _MAX_RE_PER_PRB = 156
 
 
-def block_bits(mcs: Mcs, n_prb: int, n_symbols: int, dmrs_re_per_prb: int) -> int:
+def block_bits(mcs: Mcs, n_prb: int, n_symbols: int, dmrs_re_per_prb: int, layers: int = 1) -> int:
     """Return the transport block size in bits, without its CRC (TS 38.214 clause 5.1.3.2).
 
-    Left out: several layers, the scaling of paging and random-access blocks, and repetition. Add any
+    Left out: the scaling of paging and random-access blocks, and repetition. Add any
     configured overhead (xOverhead) to `dmrs_re_per_prb`.
 
     Args:
@@ -38,6 +38,7 @@ def block_bits(mcs: Mcs, n_prb: int, n_symbols: int, dmrs_re_per_prb: int) -> in
         n_prb: Resource blocks granted. An empty grant carries 0 bits.
         n_symbols: OFDM symbols granted, including those with reference signals.
         dmrs_re_per_prb: Resource elements of one PRB, over all those symbols, that carry no data.
+        layers: Spatial layers, up to four in one codeword.
     """
     _check_grant(n_prb, n_symbols)
     if not 0 <= dmrs_re_per_prb < 12 * n_symbols:
@@ -48,7 +49,7 @@ def block_bits(mcs: Mcs, n_prb: int, n_symbols: int, dmrs_re_per_prb: int) -> in
     if n_prb == 0:
         return 0
     n_re = min(_MAX_RE_PER_PRB, 12 * n_symbols - dmrs_re_per_prb) * n_prb
-    info_bits = n_re * mcs.bits_per_symbol * mcs.code_rate
+    info_bits = n_re * layers * mcs.bits_per_symbol * mcs.code_rate
 
     if info_bits <= _MAX_SMALL_BLOCK_BITS:
         step = 1 << max(3, _floor_log2(info_bits) - 6)

@@ -1,4 +1,4 @@
-"""The width of an FR1 carrier in resource blocks, and how they are grouped for scheduling."""
+"""The width of an FR1 carrier in resource blocks."""
 
 MAX_PRB = 275
 """The widest bandwidth part that NR can address."""
@@ -17,19 +17,3 @@ Numerology n has subcarriers 15 * 2**n kHz apart. Left out: channels narrower th
 allow which bandwidths.
 """
 # fmt: on
-
-# The widest bandwidth part of each row, then its group size in configurations 1 and 2.
-_RBG_SIZES = ((36, 2, 4), (72, 4, 8), (144, 8, 16), (MAX_PRB, 16, 16))
-
-
-def rbg_size_prb(n_prb: int, configuration: int = 1) -> int:
-    """Return the nominal size of a resource block group (TS 38.214 Table 6.1.2.2.1-1).
-
-    The downlink's Table 5.1.2.2.1-1 is the same. A carrier's last group is smaller when the size does not
-    divide `n_prb`.
-    """
-    if not 1 <= n_prb <= MAX_PRB:
-        raise ValueError(f"n_prb must be from 1 to {MAX_PRB}, got {n_prb}")
-    if configuration not in (1, 2):
-        raise ValueError(f"configuration must be 1 or 2, got {configuration}")
-    return next(sizes[configuration - 1] for widest, *sizes in _RBG_SIZES if n_prb <= widest)

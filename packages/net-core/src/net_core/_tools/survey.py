@@ -40,7 +40,7 @@ def survey(config: NRConfig, points_m: np.ndarray, seed: int = 0) -> Survey:
         propagation = Propagation(k, config, site, parameters, key)
         stronger_db = parameters["gnb_power_dbm"] - parameters["tx_power_dbm"]
         for cell in k.loop(cells):
-            snr_db, in_sight = propagation.to(cell, Route(pose_m, [k.lift(0.0, float)] * 3), alone=True)
+            snr_db, _, in_sight = propagation.to(cell, Route(pose_m, [k.lift(0.0, float)] * 3), alone=True)
             for name, value in zip(Survey._fields, (snr_db, snr_db + stronger_db, in_sight), strict=False):
                 k.output(name).set(cell, value)
         for index in range(3 * cells):

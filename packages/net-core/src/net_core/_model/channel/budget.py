@@ -1,17 +1,19 @@
 """The link budget: distance loss and a correlated shadowing field, averaged along the step's path."""
 
 import math
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 from net_core._config.config import NRConfig
-from net_core._config.site import SiteConfig
+from net_core._config.parameters import ends
 from net_core._lanes import Array, Machine, Value, maximum, where
 from net_core._lanes.draws import Key
 from net_core._lanes.maths import cosine, to_db
 from net_core._model.parameters import Parameter, Parameters
 from net_core._model.step import Step
 
+REFERENCE_PRB = 10  # `snr_db` assumes all power in this many
+THERMAL_DBM_PER_HZ = -174.0
 SHADOW_WAVES = 8
 WAVELENGTHS_M = 20.0, 60.0
 PATH_POINTS = 1 / 8, 3 / 8, 5 / 8, 7 / 8
@@ -19,24 +21,24 @@ _NO_POSE = 1e9
 
 
 class Attachment(NamedTuple):
-    """A robot's place in a site, in this step.
+    """A robot's link, as this step leaves it. Times count from the step's start.
 
     Attributes:
-        cell, source: The cell that serves it, and the one that did in the last step, or -1.
-        pause_us: How long into the step a handover keeps it off the air.
+        link_number: Counts its links in this episode. A handover or a failure begins a new one.
+        change_us, failed: When that happened, or 0 if before this step, and whether it was a failure.
+        earlier_resume_us, resume_us: Until when it is off the air, before that change and after it.
         snrs: The linear uplink SNR at each cell.
-        path_loss_db: To its own cell.
-        direct: The amplitudes of the direct and of the scattered paths, or None for Rayleigh fading.
+        sights: Bit n says whether cell n is in sight.
     """
 
-    site: SiteConfig
     cell: Value
-    source: Value
-    handed_over: Value
-    pause_us: Value
+    link_number: Value
+    change_us: Value
+    failed: Value
+    earlier_resume_us: Value
+    resume_us: Value
     snrs: Array
-    path_loss_db: Value
-    direct: tuple[Value, Value] | None
+    sights: Value
 
 
 class Budget(NamedTuple):
@@ -85,8 +87,15 @@ class LogDistance:
         self._clear_db = parameters["tx_power_dbm"] - parameters["noise_dbm"] - parameters["path_loss_1m_db"]
         self._exponent, self._shadowing_db = parameters["path_loss_exponent"], parameters["shadowing_db"]
 
-    def snr_db(self, route: Route, gnb: list[Value], cell: Value | None = None) -> Value:
-        path = [[new + way * (1 - share) for new, way in zip(*route, strict=True)] for share in PATH_POINTS]
+    def snr_db(
+        self,
+        route: Route,
+        gnb: list[Value],
+        cell: Value | None = None,
+        points: tuple[float, ...] = PATH_POINTS,
+    ) -> Value:
+        """The mean over these shares of the route."""
+        path = [[new + way * (1 - share) for new, way in zip(*route, strict=True)] for share in points]
         distances_db = [to_db(maximum(_squared_distance(point, gnb), 1.0)) for point in path]
         loss_db = sum(distances_db[1:], distances_db[0]) * self._exponent * (0.5 / len(path))
         return self._clear_db - loss_db - self._shadowing(path, cell) * self._shadowing_db
@@ -110,8 +119,16 @@ def read_pose(k: Machine) -> list[Value]:
 
 
 def budget_parameters(config: NRConfig) -> list[Parameter]:
-    """Each setting of `RadioConfig`."""
-    numbers = [Parameter.of(config.radio, x.name) for x in fields(config.radio) if x.name != "gnb_position_m"]
+    """Those of `RadioConfig`. A noise figure gives the noise its range."""
+    radio = config.radio
+    if radio.noise_figure_db is not None:
+        thermal_dbm = THERMAL_DBM_PER_HZ + 10 * math.log10(
+            REFERENCE_PRB * 180e3 * 2**config.carrier.numerology
+        )
+        noise_dbm = tuple(round(thermal_dbm + db, 4) for db in ends(radio.noise_figure_db))
+        radio = replace(radio, noise_figure_db=None, noise_dbm=noise_dbm)  # type: ignore[arg-type]
+    names = [x.name for x in fields(radio) if x.name not in ("gnb_position_m", "noise_figure_db")]
+    numbers = [Parameter.of(radio, name) for name in names]
     axes = "gnb_x_m", "gnb_y_m", "gnb_z_m"
     return [*numbers, Parameter.of(config.radio, "gnb_position_m", shape=(3,), parts=axes)]
 

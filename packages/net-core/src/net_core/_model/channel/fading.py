@@ -1,13 +1,11 @@
-"""Rayleigh fading, independent for each robot and subband: h ← ρ h + √(1 - ρ²) w, with h and w ~ CN(0, 1)."""
+"""The fading of L2-legacy, independent for each subband: h ← ρ h + √(1 - ρ²) w, with h and w ~ CN(0, 1)."""
 
 import math
-from collections.abc import Callable
 
 from net_core._lanes import Machine, Value, maximum
-from net_core._lanes.draws import Key
+from net_core._lanes.draws import Key, peaked
 
 MIN_GAIN = 1e-6
-Shape = Callable[[list[Value], Value | float], list[Value]]
 
 
 class Fading:
@@ -22,19 +20,12 @@ class Fading:
                 for part, draw in zip(tap, first.normal_pair(band), strict=True):
                     part.set(draw * math.sqrt(0.5))
 
-    def advance(
-        self, slot: Value, correlation: Value | float, shape: Shape, deviation: Value | float
-    ) -> None:
-        """Each part of a tap gains a draw of that `shape`, whose `deviation` is √((1 - ρ²) / 2)."""
+    def advance(self, slot: Value, correlation: float) -> None:
         parts = [part for tap in self._taps for part in tap]
-        for part, draw in zip(
-            parts, shape(self._key.signed_uniforms(slot, len(parts)), deviation), strict=True
-        ):
+        uniforms = self._key.signed_uniforms(slot, len(parts))
+        for part, draw in zip(parts, peaked(uniforms, math.sqrt((1 - correlation**2) / 2)), strict=True):
             part.set(part * correlation + draw)
 
-    def gains(self, direct: tuple[Value, Value] | None = None) -> list[Value]:
-        """|h|² for each subband, or the Rician |a + b h|² for `direct` = (a, b)."""
-        taps: list = self._taps
-        if direct is not None:
-            taps = [(i * direct[1] + direct[0], q * direct[1]) for i, q in taps]
-        return [maximum(i * i + q * q, MIN_GAIN) for i, q in taps]
+    def gains(self) -> list[Value]:
+        """|h|² for each subband."""
+        return [maximum(i * i + q * q, MIN_GAIN) for i, q in self._taps]

@@ -17,20 +17,23 @@ def obstruction_db(
     if channel.obstacles:
         loss_db += _through_boxes_db(k, channel.obstacles, point, way_m)
     if channel.robot_loss_db and not alone:
-        loss_db += to_float(_robots_in_the_way(k, channel, point, way_m)) * channel.robot_loss_db
-    return minimum(loss_db, channel.max_obstruction_db)
+        loss_db += to_float(_robots_in_the_way(k, channel, point, way_m)) * k.number(channel.robot_loss_db)
+    return minimum(loss_db, k.number(channel.max_obstruction_db))
 
 
 def _through_boxes_db(k: Machine, boxes: tuple[Box, ...], point: list[Value], way_m: list[Value]) -> Value:
     """The path is inside a box where it is between the faces on all three axes."""
     rows = k.table(
-        "boxes", [(*box.low_m, *box.high_m, box.loss_db, box.loss_db_per_m) for box in boxes], float
+        "boxes",
+        [(*box.low_m, *box.high_m, box.loss_db, box.loss_db_per_m) for box in boxes],
+        float,
+        resizable=True,
     )
     per_m = [1.0 / where(abs(part) < 1e-6, 1e-6, part) for part in way_m]
     length_m = sqrt(maximum(way_m[0] * way_m[0] + way_m[1] * way_m[1] + way_m[2] * way_m[2], 1e-6))
     loss_db = k.var(0.0)
-    for box in k.loop(len(boxes)):
-        row = [rows[box * 8 + column] for column in range(8)]
+    for box in k.loop(k.number(len(boxes))):
+        row = rows.row(box, 8)
         faces = [[(row[axis + side] - point[axis]) * per_m[axis] for side in (0, 3)] for axis in range(3)]
         enters = reduce(maximum, [minimum(*pair) for pair in faces], k.lift(0.0, float))
         leaves = reduce(minimum, [maximum(*pair) for pair in faces], k.lift(1.0, float))
@@ -52,6 +55,6 @@ def _robots_in_the_way(k: Machine, channel: ChannelConfig, point: list[Value], w
         )
         along_m2, aside_m2 = x_m * way_m[0] + y_m * way_m[1], x_m * way_m[1] - y_m * way_m[0]
         between = (along_m2 > 0.0) & (along_m2 < ground_m2)
-        close = aside_m2 * aside_m2 < ground_m2 * channel.robot_radius_m**2
-        count.add(1, between & close & (point[2] + along_m2 * climb < channel.robot_height_m))
+        close = aside_m2 * aside_m2 < ground_m2 * k.number(channel.robot_radius_m**2)
+        count.add(1, between & close & (point[2] + along_m2 * climb < k.number(channel.robot_height_m)))
     return count.now

@@ -17,9 +17,10 @@ from net_core._standards.scenarios import SCENARIOS
 
 
 class Reception(NamedTuple):
-    """The uplink SNR with all power in 10 PRBs, and whether nothing is in the way."""
+    """The uplink SNR in 10 PRBs, in the step and at its end, and whether nothing is in the way."""
 
     snr_db: Value
+    end_db: Value
     in_sight: Value
 
 
@@ -38,6 +39,7 @@ class Propagation:
         k, channel, point = self._k, self._site.channel, route.end_m
         gnb = [self._parameters.element("gnb_positions_m", cell * 3 + axis) for axis in range(3)]
         in_sight: Value | bool = bool(channel.line_of_sight)
+        end_db = None
         if channel.radio_map is not None:
             snr_db = self.budget_db + _interpolate(k, channel.radio_map, cell, point)
         elif channel.model in SCENARIOS:
@@ -48,18 +50,24 @@ class Propagation:
                 snr_db -= path.shadowing_db(in_sight)
         else:
             snr_db = self._log_distance.snr_db(route, gnb, cell)
+            if len(self._site.gnb_positions_m) > 1 and not alone:
+                end_db = self._log_distance.snr_db(route, gnb, cell, points=(1.0,))
+        end_db = snr_db if end_db is None else end_db
         if channel.obstacles or channel.robot_loss_db:
             loss_db = obstruction_db(k, channel, point, gnb, alone)
-            snr_db, in_sight = snr_db - loss_db, (loss_db <= 0.0) & in_sight
-        return Reception(snr_db, k.lift(in_sight, bool))
+            snr_db, end_db, in_sight = snr_db - loss_db, end_db - loss_db, (loss_db <= 0.0) & in_sight
+        return Reception(snr_db, end_db, k.lift(in_sight, bool))
 
 
 def _interpolate(k: Machine, radio_map: RadioMap, cell: Value, point: list[Value]) -> Value:
-    gains_db, (_, rows, columns) = k.table("radio_map", radio_map.gain_db, float), radio_map.gain_db.shape
+    gains_db = k.table("radio_map", radio_map.gain_db, float, resizable=True)
+    rows, columns = map(k.number, radio_map.gain_db.shape[1:])
 
-    def locate(axis: int, samples: int) -> tuple[Value, Value]:
-        spacing_m = float(np.take(radio_map.spacing_m, axis))
-        place = clip((point[axis] - radio_map.origin_m[axis]) / spacing_m, 0.0, samples - 1.0)
+    def locate(axis: int, samples: Value) -> tuple[Value, Value]:
+        spacing_m = k.number(float(np.take(radio_map.spacing_m, axis)))
+        place = clip(
+            (point[axis] - k.number(radio_map.origin_m[axis])) / spacing_m, 0.0, to_float(samples - 1)
+        )
         index = minimum(to_int(place), samples - 2)
         return index, place - to_float(index)
 

@@ -36,7 +36,7 @@ class Path:
             return self.channel.line_of_sight
         if self.channel.model == "InF-HH":
             return True
-        per_m = 1 / (self.scenario.sight_m or self._clutter().size_m / 2)
+        per_m = self.k.number(1 / (self.scenario.sight_m or self._clutter().size_m / 2))
         draw = uniform_field(self.k, self.key.fold("sight"), self.point[0] * per_m, self.point[1] * per_m)
         return draw <= self._sight_probability()
 
@@ -44,7 +44,7 @@ class Path:
         scenario = self.scenario
 
         def along(line: Line) -> Value:
-            return self.decades * line.per_decade_db + (
+            return self.decades * line.per_decade_db + self.k.number(
                 line.db + line.frequency_db * math.log10(frequency_ghz)
             )
 
@@ -80,10 +80,10 @@ class Path:
             probability = near + _decay(d_m / (36.0 if model == "UMi" else 63.0)) * (1.0 - near)
             return probability if model == "UMi" else probability * (self._rooftop_odds() + 1.0)
         clutter = self._clutter()
-        blockers = d_m * (-math.log1p(-clutter.density) / clutter.size_m)
+        blockers = d_m * self.k.number(-math.log1p(-clutter.density) / clutter.size_m)
         if model in ("InF-SH", "InF-DH"):  # only the part of the path below the clutter's top counts
             rise_m = maximum(self.gnb_height_m - self.point[2], 1e-3)
-            blockers *= clip((clutter.height_m - self.point[2]) / rise_m, 0.0, 1.0)
+            blockers *= clip((self.k.number(float(clutter.height_m)) - self.point[2]) / rise_m, 0.0, 1.0)
         return _decay(blockers)
 
     def _rooftop_odds(self) -> Value:
@@ -101,6 +101,6 @@ class Path:
             roof_m = to_float(to_int(key.uniform(1) * choices)) * 3.0 + 12.0
             surroundings_m = where(key.uniform(0) * (self._rooftop_odds() + 1.0) < 1.0, 1.0, roof_m)
         ground_m = maximum(self.gnb_height_m - surroundings_m, 0.5) * (self.height_m - surroundings_m)
-        ground_m *= 4e9 * frequency_ghz / LIGHT_MPS
+        ground_m *= self.k.number(4e9 * frequency_ghz / LIGHT_MPS)
         rise_m = self.gnb_height_m - self.height_m
         return maximum(ground_m * ground_m + rise_m * rise_m, 1.0)

@@ -3,7 +3,6 @@
 import math
 
 from net_core._lanes import Value, clip, maximum, minimum, to_float, to_int, where
-from net_core._lanes.draws import peaked
 from net_core._lanes.maths import DB_PER_OCTAVE, exp2, from_db, log2
 from net_core._model.channel.fading import Fading
 from net_core._model.clock import Slot
@@ -66,7 +65,7 @@ class Legacy:
     def turn(self, slot: Slot) -> None:
         self.request(slot)
         estimates = [gain.now for gain in self.gains]
-        self.fading.advance(slot.index, CORRELATION, peaked, math.sqrt((1 - CORRELATION**2) / 2))
+        self.fading.advance(slot.index, CORRELATION)
         for gain, advanced in zip(self.gains, self.fading.gains(), strict=True):
             gain.set(advanced)
         demand_bytes = minimum(self.reported_bytes, self.queue.unsent_bytes)

@@ -126,6 +126,12 @@ class Queue:
             self._through.add(1)
             self._next_end.set(self._ends[self._through])
 
+    def expiring(self) -> tuple[Value, Value]:
+        """Whether the oldest message is in its last step and not yet through, and its end."""
+        age = Stamp(self._stamps[0]).age_steps(self._clock.step)
+        last = age + 1 >= self._k.number(timeout_steps(self._config))
+        return last & (self.length > 0) & (self._through == 0), self._next_end.now
+
     def lose(self, start: Value, end: Value) -> None:
         """Mark as lost every message that has bytes between these offsets."""
         k = self._k
@@ -136,7 +142,12 @@ class Queue:
             place.add(1)
 
     def settle(
-        self, cur_tag: Value, received: Value, log: Sequence[Array], end_is_next: bool = False
+        self,
+        cur_tag: Value,
+        received: Value,
+        log: Sequence[Array],
+        end_is_next: bool = False,
+        expiry_us: Value | None = None,
     ) -> Arrivals:
         """End the step: remove what has arrived or expired, and close the gaps.
 
@@ -145,6 +156,7 @@ class Queue:
             received: The offset up to which the stream is whole.
             log: The outputs `msg_cap` and `msg_delay_s`, or none.
             end_is_next: Whether an arrival exactly at the step's end belongs to the next step.
+            expiry_us: When in its last step a message expires. None lets it last to that step's end.
         """
         k, clock, timeout = self._k, self._clock, self._k.number(timeout_steps(self._config))
         last_us = clock.length_us - 1 if end_is_next else clock.length_us
@@ -154,7 +166,8 @@ class Queue:
             stamp, end, tag = Stamp(self._stamps[place]), self._ends[place], self._tags[place]
             age, through = stamp.age_steps(clock.step), place < self._through
 
-            due = through & (end <= last_us)
+            limit_us = last_us if expiry_us is None else where(age + 1 < timeout, last_us, expiry_us)
+            due = through & (end <= limit_us)
             arrives = due & ~stamp.lost
             stays = ~due & (age + 1 < timeout)
             delivered.add(1, arrives)

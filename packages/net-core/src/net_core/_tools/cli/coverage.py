@@ -1,7 +1,7 @@
 """Draw a config's SINR and serving cells over the floor.
 
 The maps show one episode's channel, without fading or other robots. The downlink's SINR is at full load:
-every cell sends in every group.
+every cell sends in every resource block.
 """
 
 import argparse
@@ -13,10 +13,10 @@ import numpy as np
 from net_core import presets
 from net_core._config.checks import check_name, check_number, check_whole
 from net_core._config.config import NRConfig
-from net_core._config.nr import group_sizes_prb
+from net_core._config.nr import carrier_prbs
 from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._config.toml import load_config
-from net_core._model.levels.nr.plan import REFERENCE_PRB
+from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._tools.cli._picture import check_picture, save_picture
 from net_core._tools.survey import survey
 
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
     snr_db, dl_snr_db = (db.reshape(*x_m.shape, -1).astype(float) for db in found[:2])
     serving = snr_db.argmax(-1)
-    dl_snr_db += 10 * np.log10(REFERENCE_PRB / sum(group_sizes_prb(config.carrier)))
+    dl_snr_db += 10 * np.log10(REFERENCE_PRB / carrier_prbs(config.carrier))
     others = np.where(np.arange(snr_db.shape[-1]) == serving[..., None], 0, 10 ** (dl_snr_db / 10)).sum(-1)
     levels_db = {
         "Downlink SINR at full load": dl_snr_db.max(-1) - 10 * np.log10(1 + others),

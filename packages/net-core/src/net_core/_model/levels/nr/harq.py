@@ -1,166 +1,155 @@
-"""Blocks that failed and wait for a retransmission, and the RLC above them."""
+"""HARQ: the blocks that failed and wait to go again, and the processes that blocks hold."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from net_core._lanes import Value, clip, minimum, to_int, where
-from net_core._model.clock import microseconds
+from net_core._lanes import (
+    Value,
+    clip,
+    from_bits,
+    maximum,
+    minimum,
+    shift_right,
+    to_bits,
+    to_float,
+    to_int,
+    where,
+)
 from net_core._model.direction import Direction
-from net_core._model.levels.nr.plan import Plan
-from net_core._model.levels.nr.timers import reached
-
-
-def earlier(a: Value, b: Value) -> Value:
-    """Of two offsets that may have wrapped."""
-    return where(a - b < 0, a, b)
-
-
-def later(a: Value, b: Value) -> Value:
-    return where(a - b < 0, b, a)
+from net_core._model.levels.nr.blocks import Format
+from net_core._model.levels.nr.frame import MAX_ROUND_TRIP_SLOTS, Frame, Slot
+from net_core._model.levels.nr.rlc import Payload, earlier, later
 
 
 class Block(NamedTuple):
-    """A transport block. Its `payload_bytes` lie between two offsets of the queue's stream."""
+    """A transport block after so many `tries`, whose linear `sinr` is what those have combined to."""
+
+    payload: Payload
+    format: Format
+    tries: Value
+    sinr: Value
+
+
+class Entry(NamedTuple):
+    """A waiting block in five words. Its slot takes 16 bits, and its tries the last five of its SINR."""
 
     start: Value
     end: Value
-    payload_bytes: Value
-    shape: Value
-    mcs: Value
-    tries: Value
-    sinr: Value  # linear, summed over the transmissions so far
+    size_bytes: Value
+    slot_and_format: Value
+    sinr_and_tries: Value
+
+    @classmethod
+    def of(cls, block: Block, due_slot: Value) -> "Entry":
+        return cls(
+            *block.payload, due_slot << 16 | block.format.word, to_bits(block.sinr) & -32 | block.tries
+        )
+
+    @property
+    def block(self) -> Block:
+        tries, sinr = self.sinr_and_tries & 31, from_bits(self.sinr_and_tries & -32)
+        return Block(Payload(*self[:3]), Format(self.slot_and_format & 0xFFFF), tries, sinr)
+
+    def due_slot(self, slot: Slot) -> Value:
+        return slot.number + minimum((self.slot_and_format - (slot.number << 16)) >> 16, MAX_ROUND_TRIP_SLOTS)
+
+
+def _count_bits(x: Value) -> Value:
+    x -= (x >> 1) & 0x55555555
+    x = (x & 0x33333333) + ((x >> 2) & 0x33333333)
+    return shift_right(((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101, 24)
 
 
 class Harq:
-    """Failed blocks lie in a ring, in the order in which they fall due. A decoded one only holds a process.
+    """Failed blocks lie in a ring, in the order that they fall due. A decoded one only holds a process."""
 
-    Attributes:
-        waiting: The blocks in the ring.
-        due_us, due_shape: When the first of them may go again, and in what shape of grant.
-    """
+    def __init__(self, direction: Direction, frame: Frame) -> None:
+        k = self._k = direction.k
+        self._processes = direction.config.mac.harq_processes
+        self._ring = [k.array(f"harq_{name}", self._processes) for name in Entry._fields]
+        self._first, self._waiting = k.field("harq_first", 0, "half"), k.field("harq_waiting", 0, "half")
+        self._due_slot, self._due_prbs = k.field("harq_due_slot"), k.field("harq_due_prbs", 0, "half")
+        # Bit n is a block that decoded n slots before `decoded_slot`, and is not yet acknowledged.
+        self._decoded_bits, self._decoded_slot = k.field("harq_decoded_bits"), k.field("harq_decoded_slot")
+        self._free_slot = k.field("harq_free_slot")
+        self._round_trip = k.number(frame.pattern.round_trip_slots)
+        self._unacknowledged_mask = k.number(2 ** (frame.pattern.round_trip_slots - 1) - 1)
 
-    def __init__(self, direction: Direction, plan: Plan) -> None:
-        k, mac, stack = direction.k, direction.config.mac, direction.config.stack
-        self.k, self.queue, self.mac, self.plan = k, direction.queue, mac, plan
-        self._retry_us = microseconds(stack.rlc_retry_ms) if stack.rlc == "acknowledged" else None
-        self._ring = {
-            name: k.array(f"harq_{name}", mac.harq_processes, float if name == "sinr" else int, buffer)
-            for buffer, names in (
-                ("robot", ("start", "end", "payload_bytes", "sinr", "due_us")),
-                ("half", ("shape", "mcs", "tries")),
-            )
-            for name in names
-        }
-        self._first, self.waiting = k.field("harq_first", 0, "half"), k.field("harq_waiting", 0, "half")
-        self.due_us, self.due_shape = k.var(self._oldest("due_us")), k.var(self._oldest("shape"))
-        self._blocked, self._blocked_at = k.var(False), k.var(0)
-        self._find_first_gap()
-        self._decoded_bits, self._unacknowledged = (
-            k.field("harq_decoded_bits"),
-            k.field("harq_busy", 0, "half"),
-        )
-        if self._retry_us is not None:  # all that HARQ gave up on, as one gap in the stream
-            self._gap_start, self._gap_end = k.field("rlc_gap_start"), k.field("rlc_gap_end")
-            self._gap_bytes, self._gap_due_us = k.field("rlc_gap_bytes"), k.field("rlc_gap_due_us")
+    def due(self, slot: Slot) -> tuple[Value, Value]:
+        """The PRBs of the retransmission that is due, or 0, and for how many slots it has been."""
+        waited = slot.number - self._due_slot
+        return where(waited >= 0, self._due_prbs, 0), waited
 
-    def _place(self, index: Value) -> Value:
+    def has_process(self, slot: Slot) -> Value:
+        """For a new block. The next free one is never more than a round trip away."""
+        return (self._waiting < self._processes) & (((self._free_slot - slot.number - 1) & -32) != 0)
+
+    def _place(self, index: Value | int) -> Value:
         place = self._first + index
-        return where(place < self.mac.harq_processes, place, place - self.mac.harq_processes)
+        return where(place < self._processes, place, place - self._processes)
 
-    def _note_gap(self, start: Value, only: Value) -> None:
-        self._blocked_at.set(where(self._blocked, earlier(self._blocked_at, start), start), only)
-        self._blocked.set(True, only)
+    def _entry(self, index: Value | int) -> Entry:
+        place = self._place(index)
+        return Entry(*(column[place] for column in self._ring))
 
-    def _find_first_gap(self) -> None:
-        self._blocked.set(False)
-        for index in self.k.loop_while(lambda index: index < self.waiting, self.mac.harq_processes):
-            place = self._place(index)
-            self._note_gap(self._ring["start"][place], self._ring["payload_bytes"][place] > 0)
+    def _store(self, index: Value, entry: Entry, only: Value | bool = True) -> None:
+        place = self._place(index)
+        for column, word in zip(self._ring, entry, strict=True):
+            column.set(place, word, only)
 
-    def has_free_process(self) -> Value:
-        return self.waiting + self._unacknowledged < self.mac.harq_processes
+    def _entries(self) -> Iterator[Entry]:
+        for index in self._k.loop_while(lambda index: index < self._waiting, self._processes):
+            yield self._entry(index)
 
-    def end_slot(self, decoded: Value) -> None:
-        """A decoded block's process is free again after a round trip."""
-        bits = (self._decoded_bits << 1) | to_int(decoded)
-        self._unacknowledged.add(to_int(decoded) - ((bits >> (self.plan.round_trip_slots - 1)) & 1))
-        self._decoded_bits.set(bits)
+    def _announce(self, slot: Slot, entry: Entry, only: Value | bool = True) -> None:
+        self._due_slot.set(entry.due_slot(slot), only)
+        self._due_prbs.set(where(self._waiting > 0, entry.block.format.prbs, 0), only)
 
-    def _oldest(self, name: str) -> Value:
-        return self._ring[name][self._first]
-
-    def pop(self) -> Block:
-        block = Block(*map(self._oldest, Block._fields))
-        self._first.set(self._place(self.k.lift(1, int)))
-        self.waiting.add(-1)
-        self.due_us.set(self._oldest("due_us"))
-        self.due_shape.set(self._oldest("shape"))
-        self._find_first_gap()
+    def pop(self, slot: Slot) -> Block:
+        block = self._entry(0).block
+        self._first.set(self._place(1))
+        self._waiting.add(-1)
+        self._announce(slot, self._entry(0))
         return block
 
-    def push(self, block: Block, due_us: Value) -> None:
-        place = self._place(self.waiting.now)
-        for name, value in (*block._asdict().items(), ("due_us", due_us)):
-            self._ring[name].set(place, value)
-        self.due_us.set(due_us, self.waiting == 0)
-        self.due_shape.set(block.shape, self.waiting == 0)
-        self.waiting.add(1)
-        self._note_gap(block.start, block.payload_bytes > 0)
+    def push(self, slot: Slot, block: Block, only: Value) -> None:
+        entry = Entry.of(block, slot.number + slot.retry_lag)
+        self._store(self._waiting.now, entry, only)
+        self._waiting.add(1, only)
+        self._announce(slot, entry, only & (self._waiting == 1))
 
-    def resend_bytes(self, now_us: Value) -> Value | int:
-        """What the RLC wants to send again."""
-        return 0 if self._retry_us is None else where(reached(now_us, self._gap_due_us), self._gap_bytes, 0)
+    def occupy(self, slot: Slot, decoded: Value) -> None:
+        """After a transmission. A decoded block's process is free again after a round trip."""
+        bits = self._decoded_bits << clip(slot.number - self._decoded_slot, 0, 31)
+        bits = (bits | to_int(decoded)) & self._unacknowledged_mask
+        self._decoded_bits.set(bits)
+        self._decoded_slot.set(slot.number)
+        oldest = (to_bits(to_float(bits & ~(bits >> 1))) >> 23) - 127
+        all_busy = (_count_bits(bits) + self._waiting >= self._processes) & (bits != 0)
+        self._free_slot.set(slot.number + where(all_busy, self._round_trip - oldest, 0))
 
-    def fill(self, room_bytes: Value, now_us: Value) -> tuple[Value, Value, Value]:
-        """Take a new block's payload, resent bytes first. Returns its start, its end and its size."""
-        sent = self.queue.sent
-        start, again_bytes = sent.now, minimum(room_bytes, self.resend_bytes(now_us))
-        fresh_bytes = minimum(room_bytes - again_bytes, self.queue.unsent_bytes)
-        sent.add(fresh_bytes)
-        if self._retry_us is None:
-            return start, sent.now, fresh_bytes
-        self._gap_bytes.add(-again_bytes)
-        end = where((again_bytes > 0) & (fresh_bytes == 0), self._gap_end, sent)
-        return where(again_bytes > 0, self._gap_start, start), end, again_bytes + fresh_bytes
+    def decoded_up_to(self, sent: Value) -> Value:
+        """The offset of the first byte that waits here, or else `sent`."""
+        offset = self._k.var(sent)
+        for entry in self._entries():
+            offset.set(earlier(offset, entry.start), entry.size_bytes > 0)
+        return offset.now
 
-    def give_up(self, block: Block, now_us: Value) -> None:
-        """After the last transmission of a block with a payload."""
-        if self._retry_us is None:
-            self.queue.lose(block.start, block.end)
-            return
-        open_gap = self._gap_bytes > 0
-        self._gap_start.set(where(open_gap, earlier(self._gap_start, block.start), block.start))
-        self._gap_end.set(where(open_gap, later(self._gap_end, block.end), block.end))
-        self._gap_due_us.set(now_us + self._retry_us, ~open_gap)
-        self._gap_bytes.add(block.payload_bytes)
+    def flush(self) -> Iterator[Payload]:
+        """Give up on every block that waits, and run the body for each payload."""
+        for entry in self._entries():
+            for _ in self._k.when(entry.size_bytes > 0):
+                yield entry.block.payload
+        self._waiting.set(0)
+        self._due_prbs.set(0)
 
-    def flush(self, now_us: Value) -> None:
-        """Give up on every block that waits."""
-        for index in self.k.loop_while(lambda index: index < self.waiting, self.mac.harq_processes):
-            block = Block(*(self._ring[name][self._place(index)] for name in Block._fields))
-            for _ in self.k.when(block.payload_bytes > 0):
-                self.give_up(block, now_us)
-        self.waiting.set(0)
-        self._blocked.set(False)
-
-    def received(self) -> Value:
-        """The offset up to which the receiver waits for nothing."""
-        offset = where(self._blocked, self._blocked_at, self.queue.sent)
-        if self._retry_us is None:
-            return offset
-        return where(self._gap_bytes > 0, earlier(offset, self._gap_start), offset)
-
-    def forget(self, floor: Value) -> None:
+    def discard(self, slot: Slot, floor: Value) -> None:
         """Bytes before `floor` have expired: free the processes that hold no others."""
-        k, kept = self.k, self.k.var(0)
-        for index in k.loop_while(lambda index: index < self.waiting, self.mac.harq_processes):
-            row = {name: column[self._place(index)] for name, column in self._ring.items()}
-            row["start"] = later(row["start"], floor)
-            row["payload_bytes"] = minimum(row["payload_bytes"], row["end"] - row["start"])
-            stays = row["end"] - floor > 0
-            for name, column in self._ring.items():
-                column.set(self._place(kept.now), row[name], stays)
+        kept = self._k.var(0)
+        for entry in self._entries():
+            start, stays = later(entry.start, floor), entry.end - floor > 0
+            size_bytes = minimum(entry.size_bytes, maximum(entry.end - start, 0))
+            self._store(kept.now, entry._replace(start=start, size_bytes=size_bytes), stays)
             kept.add(1, stays)
-        self.waiting.set(kept)
-        if self._retry_us is not None:
-            self._gap_start.set(later(self._gap_start, floor))
-            self._gap_bytes.set(clip(self._gap_end - self._gap_start, 0, self._gap_bytes))
+        self._waiting.set(kept)
+        self._announce(slot, self._entry(0))

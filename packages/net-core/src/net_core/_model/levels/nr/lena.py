@@ -1,122 +1,291 @@
-"""Where the uplink of ns-3 5G-LENA v5.1 differs from a sound cell, for `presets.lena()`."""
+"""The stages in which ns-3 5G-LENA differs from a sound cell, for `presets.lena()`. `LENA` lists them."""
 
+import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+import numpy as np
+
+from net_core._config.nr import CarrierConfig, PhyConfig
 from net_core._lanes import Value, maximum, minimum, to_float, to_int, where
-from net_core._model.clock import Slot
+from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._model.direction import Direction
-from net_core._model.levels.nr.grants import Grants
-from net_core._model.levels.nr.harq import Block, later
-from net_core._model.levels.nr.mac import Grant, Mac
-from net_core._model.levels.nr.plan import Plan
-from net_core._model.levels.nr.timers import reached
+from net_core._model.levels.nr.blocks import MCS_PLACES, Blocks, Format, block_table
+from net_core._model.levels.nr.connection import Connection
+from net_core._model.levels.nr.decoding import Combine
+from net_core._model.levels.nr.demand import ReportLevels, SchedulingRequests
+from net_core._model.levels.nr.frame import DelayLine, Frame, Pattern, Slot
+from net_core._model.levels.nr.harq import Block
+from net_core._model.levels.nr.rlc import Payload, Rlc, later, with_headers
+from net_core._model.levels.nr.rounds import Rounds
+from net_core._model.levels.nr.scheduler import Wants
+from net_core._model.levels.nr.stages import Stages
 from net_core._model.levels.ranking import best
+from net_core._model.traffic.queue import NEVER_US, Arrivals
+from net_core._standards.blocks import lena_block_bytes
+from net_core._standards.mcs import MCS_TABLES, Mcs
 
 STRANDED_BYTES = 16  # 5 to 17 in the simulator
 RLC_TIMER_US = 10_000
-ESTIMATE_HEADER_BYTES = 5  # the scheduler's allowance on top of a report
+ESTIMATE_HEADER_BYTES = 5  # the scheduler's allowance on top of a BSR
+DL_PACKET_HEADER_BYTES, DL_BLOCK_HEADER_BYTES, DL_DELAY_SLOTS = 32, 3, 3
 
 
-class LenaGrants(Grants):
-    """A report overwrites the estimate, although grants have gone out since: some bytes get two."""
-
-    def __init__(self, direction: Direction, plan: Plan) -> None:
-        super().__init__(direction, plan)
-        self.was_empty = direction.k.field("was_empty", 1, "half")
-
-    def wants_to_ask(self, backlog_bytes: Value) -> Value:
-        """Data in an empty buffer raises a request, also while surplus grants are coming."""
-        filled = (self.was_empty != 0) & (backlog_bytes > 0)
-        self.was_empty.set(to_int(backlog_bytes == 0))
-        return filled | super().wants_to_ask(backlog_bytes)
-
-    def granted(self, payload_bytes: Value) -> None:
-        block_bytes = where(payload_bytes > 0, payload_bytes + self.mac.block_header_bytes, 0)
-        self.estimate_bytes.set(maximum(self.estimate_bytes - block_bytes, 0))
-
-    def rounded_up(self, backlog_bytes: Value) -> Value:
-        return where(backlog_bytes > 0, super().rounded_up(backlog_bytes) + ESTIMATE_HEADER_BYTES, 0)
+def _block_bytes(mcs: Mcs, prbs: int, symbols: int, *_: int) -> int:
+    return lena_block_bytes(mcs, prbs, symbols)
 
 
-class LenaMac(Mac):
-    grants_class = LenaGrants
+def _trial_bytes(mcs: Mcs, prbs: int, *_: int) -> int:
+    return lena_block_bytes(mcs, prbs, 1)
 
-    def __init__(self, direction: Direction) -> None:
-        super().__init__(direction)
-        k = self.k
-        self.mcs = k.field("mcs", 0, "half")
-        self.stranded_bytes, self.timer_us = k.field("stranded_bytes", 0, "half"), k.field("rlc_timer_us")
-        self.expired_offset, self.stale_offset = k.field("expired_offset"), k.field("stale_offset")
 
-    # Expired bytes are still transmitted, and while they wait, new messages are refused.
+class StrandingRlc:
+    """Unacknowledged. The MAC misses the buffer's last bytes, until a timer or a message exposes them.
 
-    def admit(self, size_bytes: Value) -> None:
-        welcome = self.queue.sent - self.stale_offset >= 0
-        accepted = self.queue.admit(self.direction.offer._replace(size_bytes=size_bytes), welcome)
-        self.stranded_bytes.set(STRANDED_BYTES, accepted)
+    Expired bytes are still sent, and while they wait, new messages are refused.
+    """
 
-    def expire(self, expired: Value, now_us: Value) -> None:
+    def __init__(self, direction: Direction, frame: Frame) -> None:
+        k, queue = direction.k, direction.queue
+        self._direction, self._queue, self._slot_us = direction, queue, frame.slot_us
+        self._stranded_bytes, self._timer_us = (
+            k.field("stranded_bytes", 0, "half"),
+            frame.timer("rlc_timer_us", 0),
+        )
+        self._expired, self._stale = k.field("expired_offset"), k.field("stale_offset")
+        self.backlog_bytes = k.var(0)
+        offer = with_headers(direction, direction.config.stack.packet_header_bytes)
+        self._stranded_bytes.set(STRANDED_BYTES, queue.admit(offer, queue.sent - self._stale >= 0))
+
+    def attend(self, slot: Slot) -> Value:
+        unsent_bytes, waits = self._queue.unsent_bytes, slot.start_us < self._timer_us
+        self._stranded_bytes.set(0, (unsent_bytes == self._stranded_bytes) & ~waits)
+        self.backlog_bytes.set(maximum(unsent_bytes - self._stranded_bytes, 0))
+        return where(waits, self._timer_us, NEVER_US)
+
+    def take(self, slot: Slot, room_bytes: Value) -> Payload:
+        start, size_bytes = self._queue.sent.now, minimum(room_bytes, self.backlog_bytes)
+        self._timer_us.set(slot.start_us + self._slot_us + RLC_TIMER_US, size_bytes > 0)
+        self._queue.sent.add(size_bytes)
+        return Payload(start, start + size_bytes, size_bytes)
+
+    def give_up(self, slot: Slot, payload: Payload) -> None:
+        for _ in self._direction.k.when(payload.end - self._expired > 0):
+            self._queue.lose(later(payload.start, self._expired), payload.end)
+
+    def whole(self, decoded: Value) -> Value:
+        return decoded
+
+    def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
+        return iter(())
+
+    def settle(self, whole: Value) -> Arrivals:
+        arrivals = self._queue.settle(self._direction.cur_tag, whole, self._direction.log)
         # A message that has just expired is exactly as old as the timeout. Only the next step finds it older.
-        self.stale_offset.set(self.expired_offset)
-        self.expired_offset.set(later(self.expired_offset, self.queue.floor))
+        self._stale.set(self._expired)
+        self._expired.set(later(self._expired, self._queue.floor))
+        return arrivals
 
-    def give_up(self, block: Block, now_us: Value) -> None:
-        for _ in self.k.when(block.end - self.expired_offset > 0):
-            super().give_up(block._replace(start=later(block.start, self.expired_offset)), now_us)
 
-    # The MAC does not count the buffer's last bytes, until a timer or the next message exposes them.
+class OverwritingReports:
+    """A BSR overwrites the estimate, although grants have gone out since: some bytes get two."""
 
-    def backlog_bytes(self, now_us: Value) -> Value:
-        return maximum(self.queue.unsent_bytes - self.stranded_bytes, 0)
+    def __init__(self, direction: Direction, frame: Frame) -> None:
+        k = direction.k
+        self._requests, self._levels = SchedulingRequests(direction, frame), ReportLevels(direction)
+        self._estimate_bytes, self._reports = k.field("estimate_bytes"), DelayLine(k, "reports")
+        self._awaited_slots, self._was_empty = (
+            k.field("awaited_slots", 0, "half"),
+            k.field("was_empty", 1, "half"),
+        )
+        self._header_bytes = k.number(direction.config.mac.block_header_bytes)
 
-    def room_bytes(self, payload_bytes: Value, now_us: Value) -> Value:
-        room_bytes = minimum(payload_bytes, self.backlog_bytes(now_us))
-        self.timer_us.set(now_us + (self.plan.slot_us + RLC_TIMER_US), room_bytes > 0)
-        return room_bytes
+    def demand_bytes(self, slot: Slot, backlog_bytes: Value) -> Value:
+        """Data in an empty buffer raises a request, also while surplus grants are coming."""
+        estimate_bytes = self._estimate_bytes
+        for reported_bytes in self._reports.arrivals(slot):
+            estimate_bytes.set(reported_bytes)
+        estimate_bytes.set(maximum(estimate_bytes, self._requests.answered_bytes(slot)))
+        self._awaited_slots.set(maximum(self._awaited_slots - 1, 0))
+        unheard = (estimate_bytes | self._awaited_slots) == 0
+        self._requests.ask(slot, (backlog_bytes > 0) & (unheard | (self._was_empty != 0)))
+        self._was_empty.set(to_int(backlog_bytes == 0))
+        return estimate_bytes.now
 
-    def slot(self, slot: Slot, now_us: Value) -> None:
-        seems_empty = self.queue.unsent_bytes == self.stranded_bytes
-        self.stranded_bytes.set(0, seems_empty & reached(now_us, self.timer_us))
-        super().slot(slot, now_us)
+    def granted(self, room_bytes: Value) -> None:
+        size_bytes = where(room_bytes > 0, room_bytes + self._header_bytes, 0)
+        self._estimate_bytes.set(maximum(self._estimate_bytes - size_bytes, 0))
 
-    def schedule(
-        self, slot: Slot, first_shape: Value, demand_bytes: Value, retry_groups: Value, urgency: Value
-    ) -> Grant:
-        """The oldest retransmission takes the slot alone. Else each award updates the winner's average."""
-        k, plan, weight = self.k, self.plan, 1 / self.mac.average_slots
-        retries, cell_retries = best(k, urgency, retry_groups > 0), k.any(retry_groups > 0)
-        rate = to_float(self.block_table("block_bytes", int, first_shape + 2, self.mcs))
-        average, groups, size_bytes = self.history.now, k.lift(0, int), k.lift(0, int)
-        for _ in range(plan.groups):
-            won = best(k, rate / average, ~cell_retries & (size_bytes < demand_bytes))
-            groups += to_int(won)
-            size_bytes = where(
-                won, self.block_table("block_bytes", int, first_shape + groups * 2, self.mcs), size_bytes
-            )
-            average = where(won, self.history * (1 - weight) + to_float(size_bytes) * weight, average)
-        groups = where(retries, retry_groups, groups)
-        return Grant([groups > group for group in range(plan.groups)], groups)
+    def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
+        lag, has_data = slot.report_lag, backlog_bytes > 0
+        reported_bytes = where(has_data, self._levels.rounded_up(backlog_bytes) + ESTIMATE_HEADER_BYTES, 0)
+        self._reports.send(slot.number + lag, lag - 1, reported_bytes, heard)
+        self._awaited_slots.set(lag, heard & has_data)
 
-    def remember(self, granted_bytes: Value, wanted: Value) -> None:
-        """Idle robots keep their average."""
-        for _ in self.k.when(wanted):
-            super().remember(granted_bytes, wanted)
+    def limit(self, backlog_bytes: Value) -> None:
+        """Its RLC discards nothing."""
 
-    # The MCS follows from the previous transmission's width.
+    def restart(self) -> None:
+        self._estimate_bytes.set(0)
+        self._requests.cancel()
+        self._reports.clear()
 
-    def adapt(self, grant: Grant, shape: Value) -> Value:
-        return self.mcs.now
 
-    def learn(self, block: Block, shape: Value, decoded: Value) -> None:
-        self.mcs.set(self.best_mcs(shape, self.direction.snr_db + self.power.share_db(shape)))
+class DelayedBuffer:
+    """The downlink's scheduler first serves a message in the third slot after the one in which it comes."""
 
-    def combine(self, block: Block, sinr: Value, shape: Value) -> tuple[Value, Value]:
-        """Incremental redundancy lowers the equivalent MCS, but never out of its modulation."""
-        table, count = self.plan.mcs, len(self.plan.mcs)
+    def __init__(self, direction: Direction, frame: Frame) -> None:
+        k, slot = direction.k, frame.upcoming()
+        self._queue, self._seen, self._tails = direction.queue, k.field("seen_offset"), DelayLine(k, "tails")
+        begun_us = (frame.slot_us - slot.start_us % frame.slot_us) % frame.slot_us
+        ahead = frame.slots_before(frame.slot_us * DL_DELAY_SLOTS - begun_us, DL_DELAY_SLOTS)
+        self._tails.send(slot.number + ahead, ahead, direction.queue.tail.now)
 
-        def equivalent(index: int, tries: int) -> int:
-            family = [n for n in range(count) if table[n].bits_per_symbol == table[index].bits_per_symbol]
-            return max(
-                (n for n in family if table[n].code_rate <= table[index].code_rate / tries), default=family[0]
-            )
+    def demand_bytes(self, slot: Slot, backlog_bytes: Value) -> Value:
+        for tail in self._tails.arrivals(slot):
+            self._seen.set(tail)
+        seen_bytes = minimum(self._seen - self._queue.sent, backlog_bytes)
+        return where(seen_bytes > 0, seen_bytes + DL_BLOCK_HEADER_BYTES, 0)
 
-        rows = [equivalent(n, tries + 1) for tries in range(self.mac.max_transmissions) for n in range(count)]
-        return sinr, self.k.table("equivalent_mcs", rows, int)[block.tries * count + block.mcs]
+    def granted(self, room_bytes: Value) -> None:
+        pass
+
+    def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
+        pass
+
+    def limit(self, backlog_bytes: Value) -> None:
+        pass
+
+    def restart(self) -> None:
+        pass
+
+
+@lru_cache(maxsize=16)
+def _thresholds_db(carrier: CarrierConfig, phy: PhyConfig, pattern: Pattern) -> np.ndarray:
+    """[PRBs, MCS], over the SNR with all power in 10 PRBs."""
+    spread_db = 10 * math.log10(pattern.n_prb / (REFERENCE_PRB * phy.rx_antennas))
+    return block_table(_trial_bytes, carrier, phy, pattern).thresholds_db(phy)[:, 0, 0] + spread_db
+
+
+class TrialAdaptation:
+    """No outer loop. The MCS is the highest at which a trial block of one symbol would meet the target.
+
+    Upward, the trial is as wide as the last transmission, and the first block goes at MCS 0.
+    """
+
+    def __init__(
+        self, direction: Direction, frame: Frame, blocks: Blocks, connection: Connection, _: None
+    ) -> None:
+        k, config = direction.k, direction.config
+        self.blocks, self._snr_db, self._uplink = blocks, direction.snr_db, direction.uplink
+        thresholds_db = _thresholds_db(config.carrier, config.phy, frame.pattern)
+        self._thresholds_db = k.table("thresholds", thresholds_db, float, resizable=True)
+        self._mcs = k.field("mcs", 0, "half") if direction.uplink else k.var(self._best_mcs(frame.n_prb))
+
+    def _best_mcs(self, prbs: Value) -> Value:
+        mcs = prbs * 0
+        for step in (16, 8, 4, 2, 1):
+            mcs += where(self._thresholds_db[prbs * MCS_PLACES + mcs + step] <= self._snr_db, step, 0)
+        return mcs
+
+    def begin(self, slot: Slot) -> None:
+        pass
+
+    def read_reports(self, needed: Value) -> None:
+        pass
+
+    def format(self, slot: Slot, prbs: Value) -> Format:
+        return Format.of(prbs, slot.kind, self._mcs)
+
+    def learn(self, format: Format, prbs: Value, is_retry: Value, decoded: Value) -> None:
+        if self._uplink:
+            self._mcs.set(self._best_mcs(prbs))
+
+    def restart(self) -> None:
+        pass
+
+
+class RbgScheduler:
+    """The oldest retransmission takes the slot alone. Else RBGs go singly to the best robot not yet covered.
+
+    Ties go to the lowest index. Each award updates the winner's average, and idle robots keep theirs.
+    """
+
+    def __init__(self, direction: Direction, frame: Frame, adaptation: TrialAdaptation) -> None:
+        k, config = direction.k, direction.config
+        self._k, self._frame, self._adaptation = k, frame, adaptation
+        self._fair = config.mac.scheduler == "proportional_fair"
+        rbg_prb = config.carrier.rbg_prb or 1
+        self._rbg_prb, self._groups = k.number(rbg_prb), k.number(-(-frame.pattern.n_prb // rbg_prb))
+        self._share = k.number(1 / config.mac.average_slots)
+        if self._fair:
+            self._average = k.field("average_bytes", 1.0)
+
+    def begin(self) -> None:
+        pass
+
+    def served(self, size_bytes: Value) -> None:
+        pass
+
+    def allocate(self, slot: Slot, rounds: Rounds, wants: Wants) -> Value:
+        k, is_retry = self._k, wants.retry_prbs > 0
+        prbs, size_bytes, free_prbs = k.var(0), k.var(0), rounds.shared(self._frame.usable_prbs)
+        free_prbs.set(0, k.any(is_retry))
+        configured_bytes = size_bytes.now if wants.configured_bytes is None else wants.configured_bytes
+        demand_bytes = maximum(wants.demand_bytes, configured_bytes)
+
+        def block_bytes(prbs: Value) -> Value:
+            return self._adaptation.blocks[self._adaptation.format(slot, prbs)].size_bytes
+
+        def average() -> Value:
+            scaled = to_float(size_bytes * 13) / to_float(slot.symbols)
+            return where(prbs > 0, self._average * (1.0 - self._share) + scaled * self._share, self._average)
+
+        rate = to_float(maximum(block_bytes(minimum(self._rbg_prb, self._frame.n_prb)), 1))
+        for _ in k.loop_while(lambda _: (free_prbs > 0) & k.any(size_bytes < demand_bytes), self._groups):
+            metric = rate / average() if self._fair else 1.0 / to_float(prbs + 1)
+            won = best(k, where(size_bytes < configured_bytes, 1e30, metric), size_bytes < demand_bytes)
+            prbs.add(minimum(self._rbg_prb, free_prbs), won)
+            size_bytes.set(block_bytes(prbs), won)
+            free_prbs.set(maximum(free_prbs - self._rbg_prb, 0))
+        if self._fair:
+            after = where(prbs > 0, average(), self._average * (1.0 - self._share))
+            self._average.set(maximum(after, 1e-3), demand_bytes > 0)
+        retries = best(k, to_float(wants.retry_waited + 1), is_retry)
+        return where(retries, minimum(wants.retry_prbs, self._frame.usable_prbs), prbs)
+
+
+def _incremental_redundancy(direction: Direction, frame: Frame) -> Combine:
+    """It lowers the equivalent MCS, but never out of its modulation."""
+    schemes = MCS_TABLES[direction.config.phy.mcs_table]
+
+    def equivalent(index: int, tries: int) -> int:
+        own = schemes[min(index, len(schemes) - 1)]
+        family = [n for n, mcs in enumerate(schemes) if mcs.bits_per_symbol == own.bits_per_symbol]
+        return max((n for n in family if schemes[n].code_rate <= own.code_rate / tries), default=family[0])
+
+    rows = [equivalent(index, tries + 1) for tries in range(16) for index in range(MCS_PLACES)]
+    table = direction.k.table("equivalent MCS", rows, int)
+
+    def combine(block: Block, sinr: Value, prb_symbols: Value) -> tuple[Value, Format]:
+        format = block.format
+        return sinr, Format.of(format.prbs, format.kind, table[block.tries * MCS_PLACES + format.mcs])
+
+    return combine
+
+
+_UPLINK = Stages(
+    demand=OverwritingReports,
+    even_power=True,
+    rlc=StrandingRlc,
+    adaptation=TrialAdaptation,
+    scheduler=RbgScheduler,
+    combining=_incremental_redundancy,
+    block_bytes=_block_bytes,
+)
+_DOWNLINK = _UPLINK._replace(
+    demand=DelayedBuffer,
+    rlc=partial(Rlc, header_bytes=DL_PACKET_HEADER_BYTES),
+    block_header_bytes=DL_BLOCK_HEADER_BYTES,
+)
+LENA = {"uplink": _UPLINK, "downlink": _DOWNLINK}

@@ -1,0 +1,123 @@
+"""RLC: cuts a queue's stream of bytes into blocks, delivers it in order, and repairs what HARQ gives up."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from net_core._config.config import expiry_us
+from net_core._lanes import Value, clip, minimum, where
+from net_core._model.clock import microseconds
+from net_core._model.direction import Direction
+from net_core._model.levels.nr.frame import Frame, Slot
+from net_core._model.traffic.queue import NEVER_US, Arrivals, Offer
+
+
+def earlier(a: Value, b: Value) -> Value:
+    """Of two offsets that may have wrapped."""
+    return where(a - b < 0, a, b)
+
+
+def later(a: Value, b: Value) -> Value:
+    return where(a - b < 0, b, a)
+
+
+class Payload(NamedTuple):
+    """`size_bytes` of the stream, which lie between two offsets. Only resent ones do not fill that span."""
+
+    start: Value
+    end: Value
+    size_bytes: Value
+
+
+def with_headers(direction: Direction, header_bytes: int) -> Offer:
+    """The step's message, split into packets."""
+    k, offer = direction.k, direction.offer
+    packet_bytes = k.number(direction.config.stack.packet_bytes)
+    packets = (offer.size_bytes + (packet_bytes - 1)) // packet_bytes
+    return offer._replace(size_bytes=offer.size_bytes + packets * k.number(header_bytes))
+
+
+class Rlc:
+    """In acknowledged mode, all that HARQ has given up counts as one gap in the stream.
+
+    Attributes:
+        backlog_bytes: What could be sent now. `attend` and `take` keep it up to date.
+    """
+
+    def __init__(self, direction: Direction, frame: Frame, header_bytes: int | None = None) -> None:
+        k, stack, queue = direction.k, direction.config.stack, direction.queue
+        self._k, self._direction, self._queue = k, direction, queue
+        self._acknowledged = stack.rlc == "acknowledged"
+        if self._acknowledged:
+            self._gap_start, self._gap_end = k.field("rlc_gap_start"), k.field("rlc_gap_end")
+            self._gap_bytes, self._gap_due_us = k.field("rlc_gap_bytes"), frame.timer("rlc_gap_due_us", 0)
+            self._retry_us = k.number(microseconds(stack.rlc_retry_ms))
+        self.backlog_bytes = k.var(0)
+        self._expired = k.field("expired_offset")
+        queue.admit(
+            with_headers(direction, stack.packet_header_bytes if header_bytes is None else header_bytes)
+        )
+        self._expiry_us = k.number(expiry_us(direction.config))
+        expires, self._expiring_end = queue.expiring()
+        self._discard_us = k.var(where(expires, self._expiry_us, NEVER_US))
+
+    def _resend_bytes(self, slot: Slot) -> Value | int:
+        return where(slot.start_us >= self._gap_due_us, self._gap_bytes, 0) if self._acknowledged else 0
+
+    def attend(self, slot: Slot) -> Value:
+        """Bring `backlog_bytes` up to date, and return when a timer next falls due."""
+        self.backlog_bytes.set(self._queue.unsent_bytes + self._resend_bytes(slot))
+        if not self._acknowledged:
+            return self._discard_us.now
+        waits = (self._gap_bytes > 0) & (slot.start_us < self._gap_due_us)
+        return minimum(where(waits, self._gap_due_us, NEVER_US), self._discard_us)
+
+    def take(self, slot: Slot, room_bytes: Value) -> Payload:
+        """A new block's payload, resent bytes first."""
+        sent = self._queue.sent
+        start, again_bytes = sent.now, minimum(room_bytes, self._resend_bytes(slot))
+        fresh_bytes = minimum(room_bytes - again_bytes, self._queue.unsent_bytes)
+        sent.add(fresh_bytes)
+        if not self._acknowledged:
+            return Payload(start, sent.now, fresh_bytes)
+        self._gap_bytes.add(-again_bytes)
+        end = where((again_bytes > 0) & (fresh_bytes == 0), self._gap_end, sent)
+        return Payload(where(again_bytes > 0, self._gap_start, start), end, again_bytes + fresh_bytes)
+
+    def give_up(self, slot: Slot, payload: Payload) -> None:
+        """HARQ will not send this payload again."""
+        if not self._acknowledged:
+            self._queue.lose(payload.start, payload.end)
+            return
+        is_open = self._gap_bytes > 0
+        self._gap_start.set(where(is_open, earlier(self._gap_start, payload.start), payload.start))
+        self._gap_end.set(where(is_open, later(self._gap_end, payload.end), payload.end))
+        self._gap_due_us.set(slot.start_us + self._retry_us, ~is_open)
+        self._gap_bytes.add(payload.size_bytes)
+
+    def whole(self, decoded: Value) -> Value:
+        """The offset up to which the receiver waits for nothing, from that up to which HARQ does not."""
+        if not self._acknowledged:
+            return decoded
+        return where(self._gap_bytes > 0, earlier(decoded, self._gap_start), decoded)
+
+    def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
+        """Run the body where bytes have expired undelivered, with the offset up to which they have."""
+        due = slot.start_us >= self._discard_us
+        self._expired.set(later(self._expired, self._expiring_end), due)
+        self._discard_us.set(NEVER_US, due)
+        for _ in self._k.when(self._expired - whole > 0):
+            self._k.note("discard", now_us=slot.start_us)
+            floor = self._expired.now
+            self._queue.sent.set(later(self._queue.sent, floor))
+            self._queue.receive(floor, self._k.lift(NEVER_US, int))
+            if self._acknowledged:
+                self._gap_start.set(later(self._gap_start, floor))
+                self._gap_bytes.set(clip(self._gap_end - self._gap_start, 0, self._gap_bytes))
+            yield floor
+
+    def settle(self, whole: Value) -> Arrivals:
+        """End the step. What expires after its last slot is discarded in the next step's first."""
+        direction = self._direction
+        arrivals = self._queue.settle(direction.cur_tag, whole, direction.log, expiry_us=self._expiry_us)
+        self._expired.set(later(self._expired, self._queue.floor))
+        return arrivals

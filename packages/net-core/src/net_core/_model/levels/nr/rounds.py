@@ -1,0 +1,106 @@
+"""Hands out PRBs robot by robot. A round is one integer maximum in each cell."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple, Self
+
+from net_core._lanes import Machine, Num, Number, Scope, Value, Var, minimum, to_int, where
+
+MAX_METRIC = 1023
+_PRB_MASK = 511
+
+
+class Bid(NamedTuple):
+    """A robot's claim in one word. From the top: retransmission or new block, metric, tie-break, PRBs."""
+
+    word: Value
+
+    @classmethod
+    def of(cls, is_retry: Value | bool, metric: Num, tie: Value, prbs: Value) -> Self:
+        urgency = 1 << 29 if is_retry is False else where(is_retry, 1 << 30, 1 << 29)
+        return cls(where(prbs > 0, (tie * 512 + prbs) + metric * 2**19 + urgency, 0))
+
+    @property
+    def is_open(self) -> Value:
+        """A bid that has had its round holds just the PRBs that it won."""
+        return self.word > _PRB_MASK
+
+    @property
+    def is_retry(self) -> Value:
+        return self.word >= 1 << 30
+
+    @property
+    def prbs(self) -> Value:
+        return self.word & _PRB_MASK
+
+
+class Rounds:
+    """The rounds of one slot. In a site, each robot holds its own cell's copy of what a cell shares.
+
+    Args:
+        draw: Random bits of this slot, which shuffle the ties: any two robots win one equally often.
+        cell: Each robot's, if there are several `cells`.
+    """
+
+    def __init__(self, k: Machine, draw: Value, cell: Value | None, cells: int) -> None:
+        self._k, self._cell, self._cells = k, cell, cells
+        self._scope = Scope.ENV if cell is None else Scope.ROBOT
+        self._tie = (k.visible_index * (draw | 1) + (draw >> 10)) & 1023
+
+    def _in_cell(self, reduction: Callable[[Value], Value], x: Value) -> Value:
+        if self._cell is None:
+            return reduction(x)
+        members = [self._cell == cell for cell in range(self._cells)]
+        totals = [(member, reduction(where(member, x, 0))) for member in members]
+        return reduce(lambda rest, pair: where(pair[0], pair[1], rest), totals, self._k.lift(0, int))
+
+    def shared(self, first: Num) -> Var:
+        """A variable of each cell."""
+        return self._k.var(first, self._scope)
+
+    def bid(self, metric: Num, prbs: Value, is_retry: Value | bool = False) -> Bid:
+        return Bid.of(is_retry, metric, self._tie, prbs)
+
+    def _run(self, bid: Bid, goes_on: Callable[[], Value | bool], award: Callable[[Bid], Value]) -> Value:
+        """Each robot's award, or 0 if the rounds end before its own."""
+        k, word = self._k, self._k.var(bid.word)
+        top = self.shared(self._in_cell(k.max, word))
+        for _ in k.loop_while(lambda _: Bid(top).is_open & goes_on(), None):
+            word.set(award(Bid(top.now)), word == top)
+            top.set(self._in_cell(k.max, word))
+        return where(Bid(word).is_open, 0, word)
+
+    def grant(self, bid: Bid, free_prbs: Var, most_grants: Number | None = None) -> Value:
+        """The best bid gets its PRBs, or those that are left. A retransmission gets all or none."""
+        grants = self.shared(_PRB_MASK if most_grants is None else most_grants)
+
+        def award(top: Bid) -> Value:
+            prbs = where(top.is_retry & (top.prbs > free_prbs), 0, minimum(top.prbs, free_prbs))
+            free_prbs.add(-prbs)
+            grants.add(-minimum(prbs, 1))
+            return prbs
+
+        return self._run(bid, lambda: (free_prbs > 0) & (grants > 0), award)
+
+    def share(self, wanted_prbs: Value, free_prbs: Var, rbg_prb: Value) -> Value:
+        """Equal shares. The smallest wishes go first, so that what they leave goes to the rest."""
+        sharers = self.shared(self._in_cell(self._k.sum, to_int(wanted_prbs > 0)))
+
+        def award(top: Bid) -> Value:
+            one_each = where(sharers > 0, sharers * rbg_prb, 1)
+            prbs = minimum(minimum(top.prbs, free_prbs), (free_prbs + one_each - 1) // one_each * rbg_prb)
+            free_prbs.add(-prbs)
+            sharers.add(-1)
+            return prbs
+
+        return self._run(self.bid(_PRB_MASK - wanted_prbs, wanted_prbs), lambda: free_prbs > 0, award)
+
+    def lay_out(self, prbs: Value) -> Value:
+        """Where each grant starts, with a cell's grants side by side in a random order."""
+        next_prb = self.shared(0)
+
+        def award(top: Bid) -> Value:
+            next_prb.add(top.prbs)
+            return next_prb - top.prbs
+
+        return self._run(self.bid(0, prbs), lambda: True, award)
