@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from net_wire._ports import read_ports
 from net_wire.fields import INPUTS
 
 
@@ -29,6 +30,7 @@ class Client:
         config: Every setting, as a nested dict.
         device, backend: The server's.
         revision: Of the server's model of this level.
+        inputs, outputs: The engine's fields, by name. Before protocol 1.2, all that the protocol lists.
         protocol: The version that both sides speak.
     """
 
@@ -63,6 +65,8 @@ class Client:
                 messages=bool(messages),
                 check=bool(check),
             )
+            self.inputs = read_ports(engine, "inputs", self._caller.protocol)
+            self.outputs = read_ports(engine, "outputs", self._caller.protocol)
         except BaseException:
             self.close()
             raise
@@ -80,11 +84,12 @@ class Client:
         reset: Any = None,
         **more: Any,
     ) -> dict[str, np.ndarray]:
-        """Simulate one control step. `more` are the other `INPUTS`, such as `snr_db` and `send_bytes`."""
-        for name in more.keys() - INPUTS.keys():
+        """Simulate one control step. `more` are the other `inputs`, such as `snr_db` and `send_bytes`."""
+        fields = {**INPUTS, **self.inputs}  # the server says what a config lacks for one of the former
+        for name in more.keys() - fields.keys():
             raise TypeError(f"step() got an unexpected keyword argument {name!r}")
         inputs = dict(more, poses=poses, send=send, tag=tag, cur_tag=cur_tag, reset=reset)
-        arrays = {name: _cast(name, array, INPUTS[name].dtype) for name, array in _arrays(inputs).items()}
+        arrays = {name: _cast(name, array, fields[name].dtype) for name, array in _arrays(inputs).items()}
         return self._caller.call("step", inputs=arrays)
 
     def blank_outputs(self) -> dict[str, np.ndarray]:

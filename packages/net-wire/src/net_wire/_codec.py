@@ -9,6 +9,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from net_wire.fields import Field
+
 MAX_LENGTH = 4096  # of one list, map or string
 MAX_VALUES = 2**18  # in all the lists and maps of one message
 MAX_AXES = 8
@@ -69,6 +71,8 @@ def _plain(value: Any) -> Any:
         return value.item()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Field):  # which stands under its name
+        return {key: part for key, part in vars(value).items() if key != "name"}
     if isinstance(value, int):
         raise ValueError(f"{value} is too large, expected a whole number of at most 64 bits")
     raise TypeError(f"{reprlib.repr(value)} is a {type(value).__name__}, expected a plain value or an array")

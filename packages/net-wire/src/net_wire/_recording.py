@@ -16,7 +16,6 @@ import numpy as np
 from net_wire._atomic import atomic_write, naming
 from net_wire._codec import FormatError, entry
 from net_wire._records import Header, RecordReader, RecordWriter, check_header
-from net_wire.fields import INPUTS, OUTPUTS, Field
 from net_wire.version import PROTOCOL
 
 
@@ -122,11 +121,7 @@ class RecordingReader:
                         return
                     if index == 0 and not state:
                         raise FormatError("it has no first state")
-                    inputs = _checked(entry(record, "inputs", dict), INPUTS, records.header)
-                    outputs = entry(record, "outputs", dict)
-                    if records.header.protocol > PROTOCOL:  # a later output can be left out, but no input
-                        outputs = {name: array for name, array in outputs.items() if name in OUTPUTS}
-                    step = Step(state, inputs, _checked(outputs, OUTPUTS, records.header))
+                    step = Step(state, *(_checked(record, x, records.header) for x in ("inputs", "outputs")))
                 yield step
 
 
@@ -158,15 +153,19 @@ def _create(path: str | os.PathLike[str], start: bytes, overwrite: bool) -> Bina
     return file
 
 
-def _checked(arrays: dict[str, Any], fields: Mapping[str, Field], header: Header) -> dict[str, np.ndarray]:
+def _checked(record: dict[str, Any], side: str, header: Header) -> dict[str, np.ndarray]:
+    """A step's "inputs" or "outputs"."""
+    arrays, fields = entry(record, side, dict), getattr(header, side)
+    if side == "outputs" and header.protocol > PROTOCOL:  # a later output can be left out, but no input
+        arrays = {name: array for name, array in arrays.items() if name in fields}
     for name in arrays:
         if name not in fields:
             remedy = ". Upgrade net-wire" if header.protocol > PROTOCOL else ""
-            raise FormatError(f"protocol {PROTOCOL} has no field {reprlib.repr(name)}{remedy}")
+            raise FormatError(f"its engine has no field {reprlib.repr(name)}{remedy}")
         array, field = entry(arrays, name, np.ndarray), fields[name]
         sizes = header.num_robots, header.config["queue_depth"]
         shapes = [(header.num_envs, *shape) for shape in field.shapes(*sizes)]
-        wide = fields is INPUTS and field.dtype == "int32" and array.dtype == np.int64
+        wide = side == "inputs" and field.dtype == "int32" and array.dtype == np.int64
         if array.shape not in shapes or not (wide or array.dtype == field.dtype):
             raise FormatError(
                 f"{name} is {array.dtype}{list(array.shape)}, expected {field.dtype}{list(shapes[0])}"

@@ -6,14 +6,16 @@ import os
 import reprlib
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from net_wire._codec import FormatError, decode, encode, entry
+from net_wire._ports import read_ports
+from net_wire.fields import INPUTS, OUTPUTS, Field
 from net_wire.version import PROTOCOL, Version
 
 FORMAT = Version(1, 1)
@@ -36,6 +38,7 @@ class Header:
         protocol: The version that defines the steps' fields.
         revision: Of the level's model.
         version: Of the net-core that wrote it. Format 1.0 has none.
+        inputs, outputs: The engine's fields, by name. Format 1.0 has all that the protocol lists.
     """
 
     level: str
@@ -46,6 +49,8 @@ class Header:
     protocol: Version = PROTOCOL
     revision: int = 0
     version: str | None = None
+    inputs: Mapping[str, Field] = field(default_factory=lambda: INPUTS, repr=False, compare=False)
+    outputs: Mapping[str, Field] = field(default_factory=lambda: OUTPUTS, repr=False, compare=False)
 
 
 class RecordWriter:
@@ -178,7 +183,8 @@ def read_header(record: dict[str, Any]) -> Header:
     if revision < 0:
         raise FormatError(f"revision is {revision}, expected a whole number from 0")
     version = None if record.get("version") is None else entry(record, "version", str)
-    return Header(level, envs, robots, config, messages, protocol, revision, version)
+    inputs, outputs = (read_ports(record, side, protocol) for side in ("inputs", "outputs"))
+    return Header(level, envs, robots, config, messages, protocol, revision, version, inputs, outputs)
 
 
 def _version(record: dict[str, Any], key: str, known: Version) -> Version:

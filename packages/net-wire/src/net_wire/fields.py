@@ -1,4 +1,4 @@
-"""The one table of a step's input and output fields."""
+"""The inputs and outputs that every level has. A level may declare more."""
 
 from __future__ import annotations
 

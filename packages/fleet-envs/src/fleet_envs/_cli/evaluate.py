@@ -15,7 +15,7 @@ from fleet_envs._results.setup import Setup
 from fleet_envs._results.statistics import Estimate, link_estimates, mean_of
 from fleet_envs._results.versions import versions
 from fleet_envs.tasks._protocol import Task
-from net_core import LEVELS
+from net_core import level_summaries
 
 FORMAT_VERSION = 1
 # By a direction's figure: its row in the table, and the factor to that row's unit.
@@ -66,7 +66,7 @@ def _setups(args: Namespace) -> dict[str, Setup]:
         name: replace(setup, config=setup.network.for_level(setup.level)) for name, setup in setups.items()
     }
     if all(read[name].config != setup.network for name, setup in setups.items()):
-        options.check_read(max(setups.values(), key=lambda setup: LEVELS.index(setup.level)))
+        options.check_read(max(setups.values(), key=lambda setup: [*level_summaries()].index(setup.level)))
     return read
 
 

@@ -15,7 +15,7 @@ from fleet_envs.tasks._names import check_name, spelt
 from fleet_envs.tasks._network import fit_config, network_config
 from fleet_envs.tasks._protocol import Task
 from fleet_envs.tasks._registry import TASKS, make_task
-from net_core import LEVELS, NRConfig, load_config, make_engine, presets
+from net_core import NRConfig, level_summaries, load_config, make_engine, presets
 
 DEFAULTS = {"task": "Hazard-v0", "sim": "mjx", "backend": "auto", "robots": 16, "episodes": 16, "seed": 0}
 BACKENDS = ("auto", "reference", "eager", "graph", "numba", "triton")
@@ -26,7 +26,7 @@ def spell(args: Namespace) -> None:
     """Give names their own letter case, in which they are compared and stored."""
     for option, known in {
         "task": TASKS,
-        "level": LEVELS,
+        "level": level_summaries(),
         "preset": presets.__all__,
         "backend": BACKENDS,
     }.items():
@@ -65,7 +65,7 @@ def make_setup(
     """
     task = make_task(args.task, args.robots)
     level = level or (PRESET_LEVEL if preset else task.default_level)
-    check_name("level", level, LEVELS)
+    check_name("level", level, level_summaries())
     return Setup(
         task_id=args.task,
         robots=args.robots,

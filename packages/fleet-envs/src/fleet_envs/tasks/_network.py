@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from fleet_envs.tasks._names import check_name
 from fleet_envs.tasks._protocol import Task
-from net_core import LEVELS, DelayConfig, NRConfig
+from net_core import DelayConfig, NRConfig, level_summaries
 
 
 def task_level(task: Task, level: str | None) -> str:
     """The level as net_core spells it, or the task's own for None."""
-    return task.default_level if level is None else check_name("level", level, LEVELS)
+    return task.default_level if level is None else check_name("level", level, level_summaries())
 
 
 def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:

@@ -22,7 +22,7 @@ class Engine(BareEngine):
 
     Attributes:
         backend: The backend's own name, also where "auto" chose it.
-        inputs, outputs: The protocol's fields that exist with this config.
+        inputs, outputs: The fields that exist with this level and config, by name.
         revision: Of the level's model. Stored files hold it.
         protocol: The protocol version that the engine speaks.
     """

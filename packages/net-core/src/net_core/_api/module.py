@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 import torch
 
 from net_core._api.engine import make_engine
+from net_core._config.checks import suggestion
 from net_core._config.config import NRConfig
 from net_core._runtime import parameters
 from net_core._runtime.schema import State, seed_words
@@ -84,10 +85,11 @@ class NetModule:
         dl_send: Tensor = None,
         dl_send_bytes: Tensor = None,
         dl_tag: Tensor = None,
+        **more: Tensor,
     ) -> dict[str, torch.Tensor]:
         """Reset the flagged environments, queue the messages and simulate one control step.
 
-        `net_wire.INPUTS` and `net_wire.OUTPUTS` describe the fields. Integers may be int32 or int64.
+        `engine.inputs` and `engine.outputs` describe the fields. Integers may be int32 or int64.
 
         Args:
             poses: [E, R, 2 or 3] in metres at the end of the step, or None with `snr_db` [E, R].
@@ -95,13 +97,18 @@ class NetModule:
             tag: [E, R], a label for each message.
             cur_tag: [E], the label that `tag_delivered` looks out for.
             reset: [E] bool.
+            more: Any inputs of the level's own.
 
         Returns:
             New tensors, which later steps leave alone.
         """
+        for name in more:
+            if name not in self.engine.inputs:
+                hint = suggestion(name, self.engine.inputs)
+                raise TypeError(f"step() got an unexpected keyword argument {name!r}{hint}")
         inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
         inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
-        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag}
+        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag, **more}
         given, outputs = self.engine.checked(inputs, self._check), self.engine._empty_outputs()
         self.engine.launch(self.state, given, outputs)
         return outputs

@@ -22,7 +22,8 @@ class Playback:
 
     At the recording's level and config, these are the bits that the recorded run saw. At others, the run has
     the same inputs, seeds, resets and `randomize` calls. Queues do not carry over there: where the recording
-    starts or loads a state in mid-episode, that episode starts again.
+    starts or loads a state in mid-episode, that episode starts again. Inputs that only the recording's
+    level has are left out.
 
     A recording of an older revision of the level's model reruns on today's, with a warning. Its first state
     migrates as a checkpoint does.
@@ -67,6 +68,7 @@ class Playback:
         self._as_recorded = self.engine.level == header.level and not any(
             differences(config_to_dict(own), config_to_dict(config))
         )
+        self._foreign = self._recorded.spec.level.ports(own).inputs.keys() - self.engine.inputs.keys()
         self._older = header.revision < self._recorded.spec.level.revision
         if self._older and self.engine.level == header.level:
             revisions.warn(
@@ -91,7 +93,9 @@ class Playback:
                     rows = revisions.migrated(self._recorded, rows, header.revision, header.num_envs)
                 elif rows and not self._older:
                     check_fields(self._recorded, rows, whole=index == 0)
-                tensors = {name: self._tensor(array) for name, array in step.inputs.items()}
+                tensors = {
+                    name: self._tensor(x) for name, x in step.inputs.items() if name not in self._foreign
+                }
                 inputs = self.engine.checked(tensors, check=False)
             if index == 0:
                 self.state = self.engine.init()  # only now is the file known to be as large as it says

@@ -33,7 +33,8 @@ _NEVER_DIFFER = {
 def header_of(schema: Schema, num_envs: int) -> Header:
     spec = schema.spec
     engine = spec.level.name, num_envs, schema.num_robots, config_to_dict(spec.config), spec.messages
-    return Header(*engine, PROTOCOL, spec.level.revision, revisions.package_version())
+    versions = PROTOCOL, spec.level.revision, revisions.package_version()
+    return Header(*engine, *versions, spec.ports.inputs, spec.ports.outputs)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from net_core._storage.revisions import RevisionWarning, package_version
 from net_wire import ProtocolError, Version, check_protocol, decode, encode
 
 MIB = 2**20
+_DECLARES_PORTS = Version(1, 2)
 _MAX_ERROR_CHARACTERS = 1000  # at four bytes each, this is within the limit of a string
 
 Result = dict[str, Any]
@@ -110,6 +111,9 @@ class Session:
         self._prepare_steps(net)
         self._module = net
         model = {"level": net.level, "revision": net.engine.revision, "config": config_to_dict(config)}
+        for side, fields in (("inputs", net.engine.inputs), ("outputs", net.engine.outputs)):
+            if self._protocol >= _DECLARES_PORTS:
+                model[side] = {name: field for name, field in fields.items() if field.since <= self._protocol}
         return model | {"device": str(net.device), "backend": net.backend}
 
     def step(self, inputs: Any) -> Result:
