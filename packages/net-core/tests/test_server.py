@@ -132,6 +132,18 @@ def test_a_client_gets_the_bits_of_a_module(address, traffic, assert_same_bits):
                 assert_same_bits(tensors(getattr(remote, name)()), getattr(local, name)(), name)
 
 
+def test_a_client_gives_each_environment_its_own_value(address, assert_same_bits):
+    local, two = NetModule("L0", E, R, "cpu", CONFIG), torch.tensor([3.0, 1.0])
+    with client(address) as remote:
+        for net in (local, remote):
+            net.randomize(noise_dbm=-np.arange(90, 90 + E), median_ms=(1, np.arange(2.0, 2 + E)))
+            net.randomize([2, 0], log_sigma=two, shadowing_db=(two, two + 1), gnb_position_m=(two, 0, (1, 2)))
+            with pytest.warns(UserWarning, match="NumPy array of two"):
+                net.randomize([2, 0], loss=np.array([0.1, 0.2]))
+        assert remote.params()["log_sigma"].tolist() == [1, 0.5, 3, 0.5]
+        assert_same_bits(tensors(remote.state_dict()), local.state_dict())
+
+
 def test_a_client_gets_the_errors_of_a_module(address, assert_same_bits):
     local, poses = NetModule("L0", E, R, "cpu", CONFIG), torch.from_numpy(POSES)
     with client(address) as remote:
@@ -145,6 +157,7 @@ def test_a_client_gets_the_errors_of_a_module(address, assert_same_bits):
             lambda net: net.reset(seed=-1),
             lambda net: net.reset_mask(torch.ones(E + 1, dtype=torch.bool)),
             lambda net: net.randomize(noise_db=3),
+            lambda net: net.randomize(noise_dbm=np.arange(E)),
             lambda net: net.load_state_dict({}),
             lambda net: net.load_state_dict(local.state_dict() | {"level": torch.tensor(2**40)}),
         ):

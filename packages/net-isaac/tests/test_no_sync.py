@@ -1,7 +1,6 @@
 """The layer's own code adds no host sync to a step or a reset."""
 
 import inspect
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +15,7 @@ LEVELS = ["off", "ORACLE", "L0", "L2-legacy"]
 
 def make_cycle(level, device):
     """A function that runs every tensor operation of the mixin and the terms, and returns what they see."""
-    module = NetModule(level, E, R, device, NRConfig(downlink=True), messages=True)
+    module = NetModule(level, E, R, device, NRConfig(downlink=True), messages=True, check=False)
     net = SceneNetwork(module, uplink_bytes=2000, downlink_period_steps=2)
     value = torch.arange(E * R * 3.0, device=device).view(E, R, 3)
     world_m, origins_m = [4 * value[:, :2], 4 * value[:, 2]], value[:, 0]
@@ -27,7 +26,8 @@ def make_cycle(level, device):
     ]
     ids = torch.tensor([3, 0], device=device)
     resets = [ids, ids.int(), ids[:0], slice(1, 3), slice(None), None]
-    ranges = {} if level == "off" else {"noise_dbm": (-95, -85), "gnb_position_m": ((0, 9), 0, 6)}
+    ranges = {"noise_dbm": (-95, -85), "gnb_position_m": ((0, 9), 0, 6), "tx_power_dbm": value[:, 0, 0]}
+    ranges = {} if level == "off" else ranges
 
     def cycle():
         rows = []
@@ -62,7 +62,7 @@ def test_no_sync_on_a_gpu_and_the_same_bits_as_on_the_cpu(level, assert_same):
 
 
 class HostTraffic(TorchDispatchMode):
-    """Lists what would sync on a GPU. The engine is left out: on the CPU it checks values."""
+    """Lists what would sync on a GPU. The kernel is left out, and the check of indices on the CPU."""
 
     def __init__(self):
         super().__init__()
@@ -74,7 +74,7 @@ class HostTraffic(TorchDispatchMode):
             x is not None and x.dtype is torch.bool for x in args[1]
         )
         by_value = name in ("_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh")
-        if (by_mask or by_value) and not any(Path(f.filename).name == "_module.py" for f in inspect.stack(0)):
+        if (by_mask or by_value) and not any(f.function in ("env_mask", "launch") for f in inspect.stack(0)):
             self.found.append(name)
         return func(*args, **(kwargs or {}))
 

@@ -24,6 +24,7 @@ def network_output(env: Any, name: str) -> torch.Tensor:
 def randomize_network(env: Any, env_ids: EnvIds, ranges: Mapping[str, Any]) -> None:
     """Event: draw these parameters anew for every episode, as in `NetModule.randomize`.
 
-    `ranges` maps fields of `RadioConfig` and `DelayConfig` to (low, high) ranges or to values.
+    `ranges` maps parameters to (low, high) ranges, to numbers, or to tensors [E] with a value for each
+    environment. Keep those on the simulation's device: a curriculum can then change them in place.
     """
     get_network(env).module.randomize(env_ids, **ranges)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -118,8 +118,7 @@ def call(
         ]
         fault = groups[2]["fault"]
         if len(fault):
-            stream = torch.cuda.ExternalStream(context.stream, fault.device) if fault.is_cuda else None
-            with nullcontext() if stream is None else torch.cuda.stream(stream):
+            with _on_stream(context, fault):
                 launch(*groups)
 
     shapes = jax.eval_shape(lambda: blank_outputs(engine, batch))
@@ -131,8 +130,41 @@ def call(
         input_output_aliases={index: index for index in range(len(state))},
         command_buffer_compatible=only_launches and not engine.recording,
     )(*jax.tree.leaves(state), inputs)
-    # Inside shard_map, the results differ between shards wherever an operand does.
-    varying = frozenset().union(*map(_varying_axes, jax.tree.leaves((state, inputs))))
+    return _varying_as((state, inputs), results)
+
+
+def params(engine: Engine, env: jax.Array) -> Arrays:
+    """Put `engine.params` into the JAX program, for a state's `env` buffer [..., width]."""
+
+    def callback(context: Any, results: dict, buffer: Any) -> None:
+        axes = len(buffer.shape) - 1
+        rows = _flat_view(buffer, axes)
+        if len(rows):
+            with _on_stream(context, rows):
+                for name, values in engine.params({"env": rows}).items():
+                    _flat_view(results[name], axes).copy_(values)
+
+    example = engine.params({"env": torch.from_numpy(engine.first_state()["env"])[None]})
+    shapes = {
+        name: jax.ShapeDtypeStruct((*env.shape[:-1], *x.shape[1:]), jnp.float32)
+        for name, x in example.items()
+    }
+    return (
+        _varying_as(env, buffer_callback(callback, shapes, vmap_method="broadcast_all")(env))
+        if shapes
+        else {}
+    )
+
+
+def _on_stream(context: Any, tensor: torch.Tensor) -> AbstractContextManager:
+    if not tensor.is_cuda:
+        return nullcontext()
+    return torch.cuda.stream(torch.cuda.ExternalStream(context.stream, tensor.device))
+
+
+def _varying_as(operands: Any, results: Any) -> Any:
+    """Inside shard_map, the results differ between shards wherever an operand does."""
+    varying = frozenset().union(*map(_varying_axes, jax.tree.leaves(operands)))
     return jax.lax.pcast(results, tuple(varying), to="varying") if varying else results
 
 

@@ -97,6 +97,11 @@ class Mailboxes:
             raise ValueError(f"reset is {mask.dtype}{list(mask.shape)}, expected bool[]")
         return state | {"mail": self._courier.reset(state["mail"], mask), "reset": state["reset"] | mask}
 
+    def randomize(self, state: State, mask: Any = True, **values: Any) -> State:
+        """The state with new parameters if `mask` [] is true, as in `Network.randomize`. The mail stays."""
+        self._check(state)
+        return state | {"network": self.net.randomize(state["network"], mask, **values)}
+
     def _check(self, state: State) -> None:
         if not isinstance(state, dict) or _layout(state.get("mail", {})) != self._layout:
             raise ValueError(

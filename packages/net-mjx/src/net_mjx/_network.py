@@ -1,7 +1,7 @@
 """The pure network: its state is a pytree that the JAX program carries."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -48,6 +48,7 @@ class Network:
         self.num_robots, self.config = self._engine.num_robots, self._engine.config
         self._first_state = self._engine.first_state()
         self._step = jax.jit(self._call, inline=True)
+        self._params = jax.jit(lambda env: _bridge.params(self._engine, env), inline=True)
 
     def _engine_on(self, device: torch.device) -> Engine:
         if device not in self._engines:
@@ -104,6 +105,32 @@ class Network:
         if self.level == "off":
             return state, _bridge.blank_outputs(self._engine, batch)
         return self._step(state, given)
+
+    def randomize(self, state: Arrays, mask: Any = True, **values: Any) -> Arrays:
+        """The state with new parameters if `mask` [] is true, from its next step on.
+
+        The keywords are those of `NetModule.randomize` without the environment axis: numbers, arrays, or
+        (low, high) tuples of either. A state with leading axes also takes arrays and a mask with the same.
+
+        A bad number raises, and on the CPU a bad array. Where anything is traced, or on a GPU, an environment
+        with a bad value in an array keeps all its parameters.
+        """
+        batch = self._batch_of(state)
+        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state["env"], mask, values)))
+        check = self._engine.device.type == "cpu" and not traced
+        with jax.ensure_compile_time_eval() if check else nullcontext():
+            mask = jnp.asarray(mask)
+            if mask.shape not in ((), batch) or mask.dtype != bool:
+                raise ValueError(f"mask is {mask.dtype}{list(mask.shape)}, expected bool{list(batch)}")
+            return self._engine.randomize(state, mask, values, check)
+
+    def params(self, state: Arrays) -> Arrays:
+        """Each parameter's value in this episode: [...]; [..., 3] or [..., C, 3] for positions.
+
+        This runs Python in each call, outside XLA's CUDA graph.
+        """
+        self._batch_of(state)
+        return self._params(state["env"])
 
     def blank_outputs(self) -> Arrays:
         """What to show in place of one environment's outputs before its first step."""

@@ -113,8 +113,11 @@ class Client:
         return self._caller.call("cell_counters")
 
     def randomize(self, env_ids: Any = None, **ranges: Any) -> None:
-        """Give these environments new values or (low, high) ranges of radio and delay parameters."""
-        self._caller.call("randomize", env_ids=self._ids(env_ids), ranges=ranges)
+        """Give these environments new parameters: numbers, (low, high) ranges or arrays."""
+        values = {name: _parameter(name, value) for name, value in ranges.items()}
+        result = self._caller.call("randomize", env_ids=self._ids(env_ids), ranges=values)
+        if "warning" in result:
+            warnings.warn(str(result["warning"]), stacklevel=2)
 
     def params(self) -> dict[str, np.ndarray]:
         """Each randomisable parameter's value in this episode."""
@@ -148,6 +151,22 @@ class Client:
 
 def _settings(config: Any) -> Any:
     return asdict(config) if is_dataclass(config) and not isinstance(config, type) else config
+
+
+def _parameter(name: str, value: Any) -> Any:
+    """With NumPy's arrays for other libraries'. One of two goes as (x, x), or it would be a range."""
+    if isinstance(value, (tuple, list)):
+        if len(value) == 2:  # a range's ends are never ranges
+            return [_array(name, x) if _is_foreign(x) else _parameter(name, x) for x in value]
+        return [_parameter(name, x) for x in value]
+    if not _is_foreign(value):
+        return value
+    array = _array(name, value)
+    return (array, array) if array.shape == (2,) else array
+
+
+def _is_foreign(value: Any) -> bool:
+    return hasattr(value, "__array__") and not isinstance(value, (np.ndarray, np.generic))
 
 
 def _arrays(values: Mapping[str, Any]) -> dict[str, np.ndarray]:

@@ -1,12 +1,15 @@
 """The stateless engine, with its files."""
 
 import os
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 
 from net_core._config.config import NRConfig
 from net_core._lanes.backends.launch import Tensors
+from net_core._runtime import parameters
 from net_core._runtime.engine import BareEngine
 from net_core._runtime.schema import State
 from net_core._storage import checkpoints
@@ -42,6 +45,21 @@ class Engine(BareEngine):
                 super().launch(state, inputs, outputs)
             else:
                 self._recorder._launch(super().launch, state, inputs, outputs)
+
+    def randomize(
+        self, state: Mapping[str, Any], mask: Any, values: Mapping[str, Any], check: bool = True
+    ) -> dict[str, Any]:
+        """A state of torch or JAX arrays, with new parameters where the bool array `mask` is true.
+
+        `values` are the keywords of `NetModule.randomize`. Any array among them, and `mask`, has the state's
+        leading axes or none. With `check`, which waits for the device, a bad value in one raises. Without,
+        that environment keeps its parameters. The result shares all but `env` with `state`.
+        """
+        return {**state, "env": parameters.randomized(self._schema, state["env"], mask, values, check)}
+
+    def params(self, state: Tensors) -> dict[str, torch.Tensor]:
+        """As `NetModule.params`. It reads only `state["env"]`."""
+        return parameters.drawn_values(self._schema, state)
 
     def record(
         self,

@@ -10,7 +10,7 @@ import torch
 from net_core._api.engine import make_engine
 from net_core._config.checks import suggestion
 from net_core._config.config import NRConfig
-from net_core._runtime import parameters
+from net_core._runtime.choice import Choice
 from net_core._runtime.schema import State, seed_words
 from net_core._runtime.tensors import check_tensor
 from net_core._storage import checkpoints, state_dict
@@ -170,21 +170,23 @@ class NetModule:
             return self.engine.cell_counters(self.state)
 
     def randomize(self, env_ids: EnvIds = None, **ranges: Any) -> None:
-        """Give these environments new values or (low, high) ranges, from their next step on.
+        """Give these environments new parameters, from their next step on. Nothing is recompiled.
 
-        The keywords are fields of `RadioConfig` and `DelayConfig`, or a site's `gnb_positions_m`. Nothing is
-        recompiled.
+        The keywords are those of `params`. Each is a number, a (low, high) range to draw from in every
+        episode, or an array with a value for each of `env_ids` or for each of all E. A range's ends may be
+        arrays too. A NumPy array of two is a range, as a list is; `(x, x)` gives two environments its values.
+
+        A bad value raises and changes nothing. But tensors on a GPU are never read by the host: there, or
+        with `check=False`, an environment that has a bad value in an array keeps all its parameters.
         """
-        ends = parameters.checked_ranges(self._schema, ranges)
-        mask = self.env_mask(env_ids)
+        env = self.state["env"]
+        choice = Choice(env, env_ids, self.env_mask(env_ids))
         with self.engine._exclusive:
-            for name, pair in ends.items():
-                for column, end in enumerate(pair):
-                    self._field(name)[:, column].masked_fill_(mask, end)
+            env.copy_(choice.randomized(self._schema, ranges, self._check))
 
     def params(self) -> dict[str, torch.Tensor]:
         """Each randomisable parameter's value in this episode: [E]; [E, 3] or [E, C, 3] for positions."""
-        return parameters.drawn_values(self._schema, self.state)
+        return self.engine.params(self.state)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the state by field name, and of what gives it its meaning. It moves between backends."""

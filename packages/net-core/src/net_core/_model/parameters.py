@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Self
 
-from net_core._config.parameters import ends
+from net_core._config.parameters import MAX_COORDINATE_M, ends
 from net_core._config.setting import Check, Settings
 from net_core._lanes import Array, Machine, Value
 from net_core._lanes.draws import Key
@@ -18,9 +19,10 @@ class Parameter:
     Attributes:
         name: The keyword of `randomize`, which also keys the draw and names the field `range.<name>`.
         value: As configured: a number or a (low, high) range, nested in tuples to `shape`.
-        check: Of a value that a user gives.
+        check: Of a value that a user gives: `span(low, high)`, or one of positions.
         parts: Names for the elements, where each has a field and a key of its own.
         logarithmic: Whether a range is log-uniform.
+        label: What errors call it, if not by its name.
     """
 
     name: str
@@ -29,22 +31,39 @@ class Parameter:
     shape: tuple[int, ...] = ()
     parts: tuple[str, ...] = ()
     logarithmic: bool = False
+    label: str = ""
 
     @classmethod
     def of(cls, section: Settings, name: str, default: Any = None, **options: Any) -> Self:
         """The setting `name` of a config's section, or `default` where that is None."""
         check = next(spec.metadata["check"] for spec in fields(section) if spec.name == name)  # type: ignore[arg-type]
         value, label = getattr(section, name), f"{type(section).__name__}.{name}"
-        return cls(name, default if value is None else value, lambda _, x: check(label, x), **options)
+        return cls(name, default if value is None else value, check, label=label, **options)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the most that `check` lets an element be."""
+        if isinstance(self.check, partial):
+            return self.check.keywords["low"], self.check.keywords["high"]
+        if self.shape[-1:] != (3,):
+            raise TypeError(f"{self.name} takes no arrays, since it is neither a span nor a position")
+        return -MAX_COORDINATE_M, MAX_COORDINATE_M
+
+    def checked(self, value: Any) -> Any:
+        return self.check(self.label or self.name, value)
 
     def ranges(self, value: Any) -> dict[str, list[float]]:
         """By field of the state, the low and the high end of each element of a checked value."""
         elements = [value]
         for _ in self.shape:
             elements = [inner for outer in elements for inner in outer]
+        return self.by_field([end for element in elements for end in ends(element)])
+
+    def by_field(self, flat: list[Any]) -> dict[str, list[Any]]:
+        """The ends of all elements, each low before its high, by the field that holds them."""
         if self.parts:
-            return {f"range.{part}": list(ends(x)) for part, x in zip(self.parts, elements, strict=True)}
-        return {f"range.{self.name}": [end for element in elements for end in ends(element)]}
+            return {f"range.{part}": flat[2 * n : 2 * n + 2] for n, part in enumerate(self.parts)}
+        return {f"range.{self.name}": flat}
 
 
 class Parameters:

@@ -142,8 +142,11 @@ class Session:
     def cell_counters(self) -> Result:
         return _arrays(self._net.cell_counters())
 
-    def randomize(self, ranges: Any, env_ids: Any = None) -> None:
-        self._net.randomize(_env_ids(env_ids), **_map("ranges", ranges))
+    def randomize(self, ranges: Any, env_ids: Any = None) -> Result:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            self._net.randomize(_env_ids(env_ids), **_map("ranges", ranges))
+        return {"warning": str(caught[0].message)} if caught else {}
 
     def params(self) -> Result:
         return _arrays(self._net.params())
