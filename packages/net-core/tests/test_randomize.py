@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from net_core import LEVELS, DelayConfig, NetModule, NRConfig, Playback, SiteConfig, make_engine
+from net_core import (
+    LEVELS,
+    CarrierConfig,
+    DelayConfig,
+    MacConfig,
+    NetModule,
+    NRConfig,
+    Playback,
+    SiteConfig,
+    StackConfig,
+    make_engine,
+)
 
 E, R = 5, 3
 NOISE = [-91.0, -92.0, -93.0, -94.0, -95.0]
@@ -60,6 +71,32 @@ def test_arrays_do_what_numbers_do_for_every_parameter_up_to_its_limits(level, c
                 with pytest.raises(ValueError, match=name):
                     by_array.randomize([env], **{name: bad})
         assert torch.equal(by_array.state["env"], by_number.state["env"]), name
+
+
+def test_at_l2_each_environment_runs_as_with_a_config_of_its_own_values(assert_same_bits):
+    def run(net):
+        shape = net.num_envs, R
+        snr_db, sizes = torch.full(shape, 20.0), torch.full(shape, 3000)
+        return [net.step(None, snr_db=snr_db, send_bytes=sizes)["msg_delay_s"] for _ in range(3)]
+
+    def module(envs, env, latency_ms, usable_share, request_period_ms):
+        config = NRConfig(
+            stack=StackConfig(latency_ms=latency_ms),
+            carrier=CarrierConfig(usable_share=usable_share),
+            mac=MacConfig(request_period_ms=request_period_ms),
+        )
+        return NetModule("L2", envs, R, "cpu", config, env_offset=env, messages=True)
+
+    rows = torch.tensor([[1, 1, 5], [30, 1, 5], [1, 0.25, 5], [1, 1, 40]])
+    net = module(len(rows), 0, *rows[0].tolist())
+    net.randomize(latency_ms=rows[:, 0], usable_share=rows[:, 1], request_period_ms=rows[:, 2])
+    delays_s = torch.stack(run(net), 1)
+    for env, row in enumerate(rows.tolist()):
+        assert_same_bits({"delay": delays_s[env]}, {"delay": torch.cat(run(module(1, env, *row)))})
+    unchanged_s = torch.stack(run(module(len(rows), 0, *rows[0].tolist())), 1)
+    later_s = delays_s.flatten(1).nanmean(1) - unchanged_s.flatten(1).nanmean(1)
+    assert later_s[:2].tolist() == pytest.approx([0, 0.029], abs=1e-6)
+    assert (later_s[2:] > 0).all()
 
 
 @pytest.mark.parametrize(
