@@ -18,11 +18,11 @@ Fields: TypeAlias = dict[str, np.ndarray]
 
 
 class MacTiming(NamedTuple):
-    """What replay needs beside a MAC's events: a block's duration, and the time from there to delivery."""
+    """What replay needs beside a MAC's events: a block's duration, and how it treats messages."""
 
     slot_us: int
-    latency_us: int = 0
     adds_headers: bool = False
+    timeout_us: int | None = None  # where they expire within a step, and not at its end
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,15 +9,17 @@ from net_core._config.config import NRConfig
 from net_core._model.registry import MacTiming, level_named
 from net_core._tools.explain.journey import Event, Journey
 
-BEHIND, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, LATENCY = CAUSES = (
+BEHIND, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, OUTAGE, LATENCY = CAUSES = (
     "behind earlier messages",
     "request, up to the grant",
     "waiting for slots and grants",
     "first transmissions",
     "retransmissions",
-    "handover",
+    "handover or link failure",
+    "outage",
     "processing and core network",
 )
+_OFF_THE_AIR = HANDOVER, OUTAGE
 _EARLIER = "sends a block of earlier messages:"
 
 
@@ -36,33 +38,40 @@ class Account:
 
 def account_for(journey: Journey, timing: MacTiming) -> Account:
     """Each wait belongs to the block that ends it. The engine's own figure for the delay plays no part."""
-    slot_us, latency_us = timing.slot_us, timing.latency_us
-    delivered = journey.fate == "delivered"
-    last_block_us = max((event.at_us for event in journey.events if _holds_up(event, journey)), default=-1)
-    released = delivered and journey.held_us > last_block_us
-    end_us = journey.held_us if released else last_block_us + slot_us if delivered else journey.end_us
+    blocks = [event for event in journey.events if _holds_up(event, journey)]
+    end_us, latency_us, released = _end_us(journey, timing), 0, False
+    if journey.fate == "delivered":
+        # Earlier bytes that expire, or that a new link gives up, may be the last that it waits for.
+        drops = [event for event in journey.events if event.name in ("discard", "handover")]
+        whole_us, latency_us = blocks[-1].at_us + timing.slot_us, blocks[-1].values.get("latency_us", 0)
+        end_us = max([whole_us, *(event.values["slot_start_us"] for event in drops)])
+        released = end_us > whole_us
 
     account, sent, waiting, earlier_blocks = Account(), -journey.ahead_bytes, None, 0
 
     def unfinished() -> str:
+        if released and account.now_us > blocks[-1].at_us:
+            return BEHIND
         return waiting or (BEHIND if sent < 0 else GRANTS if sent < journey.size_bytes else REPEATS)
 
-    for event in (event for event in journey.events if event.at_us < end_us):
+    for event in (event for event in journey.events if event.at_us < end_us + released):
         at_us, name, values = event
         if name == "request" and sent >= 0:
             account.lines.append((at_us, "asks for a grant"))
             waiting = waiting or REQUEST
-        elif name == "handover":
-            account.lines.append((at_us, "hands over from cell {source} to cell {target}".format(**values)))
+        elif name == "discard":
+            account.lines.append((at_us, "an earlier message expires, and its bytes are discarded"))
+        elif name in ("handover", "interrupted", "outage"):
             account.spend(unfinished(), max(at_us, account.now_us))
-            waiting = HANDOVER
+            waiting, text = _off_the_air(event)
+            account.lines.append((at_us, text))
         elif _holds_up(event, journey):
             start = values["start"]
             end = values.get("end", start + values["payload_bytes"])
             again = start < sent or values.get("tries", 1) > 1 or values.get("failures", 0) > 0
             cause = BEHIND if end <= 0 else REPEATS if again else AIR
-            account.spend((waiting or GRANTS) if cause == AIR or waiting == HANDOVER else cause, at_us)
-            account.spend(cause, min(at_us + slot_us, end_us))
+            account.spend((waiting or GRANTS) if cause == AIR or waiting in _OFF_THE_AIR else cause, at_us)
+            account.spend(cause, min(at_us + timing.slot_us, end_us))
             text = _block_text(values, again, start, end, journey.size_bytes)
             if cause == BEHIND and sent < 0:  # one line for all that go before its own first byte
                 earlier_blocks += 1
@@ -72,9 +81,26 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             sent, waiting = max(sent, end), None
     if released:
         account.lines.append((end_us, "the receiver stops waiting for an earlier message"))
-    account.spend(BEHIND if released else unfinished(), end_us)
-    account.spend(LATENCY, end_us + latency_us * delivered)
+    account.spend(unfinished(), end_us)
+    account.spend(LATENCY, end_us + latency_us)
     return account
+
+
+def _end_us(journey: Journey, timing: MacTiming | None) -> int:
+    """Of a message that was not delivered."""
+    return timing.timeout_us if timing and timing.timeout_us and journey.fate == "expired" else journey.end_us
+
+
+def _off_the_air(event: Event) -> tuple[str, str]:
+    """The cause, and the timeline's line."""
+    values = event.values
+    if event.name == "outage":
+        return OUTAGE, "its link is out"
+    if event.name == "interrupted":
+        return HANDOVER, "is still off the air, after a handover or a link failure"
+    if values["failed"] or values["source"] == values["target"]:
+        return HANDOVER, "has lost its link to cell {source}, and tries cell {target}".format(**values)
+    return HANDOVER, "hands over from cell {source} to cell {target}".format(**values)
 
 
 def _holds_up(event: Event, journey: Journey) -> bool:
@@ -90,7 +116,8 @@ def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_b
     radio = ""
     if "mcs" in block:
         sinr_db = 10 * math.log10(max(block["sinr"], 1e-30))
-        radio = f", {block['prbs']:.0f} PRBs, MCS {block['mcs']}, SINR {sinr_db:.1f} dB"
+        layers = ", 2 layers" * block["two_layers"]
+        radio = f", {block['prbs']} PRBs, MCS {block['mcs']}{layers}, SINR {sinr_db:.1f} dB"
     kind, result = "resends" if again else "sends", "decoded" if block["decoded"] else "FAILED"
     return f"{kind} {whose} in a block of {block['payload_bytes']:,} B{radio}: {result}"
 
@@ -113,7 +140,7 @@ def story(journey: Journey, level: str, config: NRConfig, uplink: bool) -> Itera
         yield from (f"{account.now_us / 1000:10.3f} ms  in all", "")
     else:
         yield f"Level {level} has no MAC to explain: {explain}."
-    after = f"after {journey.end_us / 1000:.3f} ms"
+    after = f"after {_end_us(journey, timing) / 1000:.3f} ms"
     yield {
         "delivered": f"It was delivered after {journey.delay_s * 1000:.3f} ms.",
         "expired": f"It expired {after}.",

@@ -30,7 +30,10 @@ class Sender(NamedTuple):
 
 
 class Event(NamedTuple):
-    """A note of the model, at its time since the capture. Offsets count from the message's first byte."""
+    """A note of the model, at its time since the capture. Offsets count from the message's first byte.
+
+    It takes effect in the slot that begins at `values["slot_start_us"]`.
+    """
 
     at_us: int
     name: str
@@ -46,16 +49,15 @@ class Journey:
             recording's end.
         delay_s: As the engine reports it, if it was delivered.
         end_us: When the step ends in which it was last seen.
-        held_us: The start of the last step that found the receiver waiting for its bytes, or earlier ones.
         ahead: The earlier messages in the queue at the capture.
         size_bytes: With packet headers; 0 at a level that queues no bytes.
         ahead_bytes: The bytes before its own that had never been sent.
+        events: Up to the one that took it through the radio.
     """
 
     fate: str = "cut off"
     delay_s: float = math.nan
     end_us: int = 0
-    held_us: int = 0
     ahead: int = 0
     size_bytes: int = 0
     ahead_bytes: int = 0
@@ -107,18 +109,20 @@ def follow(playback: Playback, sender: Sender, capture: int) -> Journey | None:
             )
             break
         place, journey.end_us = queue.index(number & STEP_MASK), end_us
-        if place >= heard.before("queue_head"):
-            journey.held_us = begin_us
         if not age:
             journey.ahead = place
             for values in (values for name, values in heard.events if name == "admit"):
                 start, journey.size_bytes = values["start"], _wrapped(values["end"] - values["start"])
                 journey.ahead_bytes = _wrapped(start - heard.before("sent_offset"))
+            if heard.before("interruption_us") > 0:
+                journey.events.append(Event(0, "interrupted", {}))
+            if heard.before("outage_end_us") > 0:
+                journey.events.append(Event(0, "outage", {}))
         for name, values in heard.events:
-            if "now_us" in values:
-                at_us = begin_us + _wrapped(values["now_us"] - heard.before("origin_us"))
-                offsets = {key: _wrapped(values[key] - start) for key in ("start", "end") if key in values}
-                journey.events.append(Event(at_us, name, values | offsets))
+            if "now_us" in values and place >= values["queue_head"]:
+                own = {key: _wrapped(values[key] - start) for key in ("start", "end") if key in values}
+                slot = {"slot_start_us": begin_us + values.get("slot_start_us", values["now_us"])}
+                journey.events.append(Event(max(begin_us + values["now_us"], 0), name, values | own | slot))
 
         journey.delay_s = heard.outputs[f"{prefix}msg_delay_s"][0, sender.robot, place].item()
         if not any(

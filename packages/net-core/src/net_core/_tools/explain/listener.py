@@ -10,12 +10,15 @@ from net_core._lanes.backends.reference import TorchMachine, literals
 from net_core._lanes.value import dtype_of
 from net_core._runtime.schema import Schema
 
+WATCHED = ("queue_head", "slot_start_us")
+
 
 class Listener(TorchMachine):
     """Takes the step on a copy of the environment. Field names are those of `direction`, without its prefix.
 
     Attributes:
-        events: The model's notes in order, each as its name and its values.
+        events: The model's notes in order, each as its name and its values. To those it adds the
+            `WATCHED` fields as they were at that moment.
         outputs: Each [1, ...].
     """
 
@@ -39,6 +42,7 @@ class Listener(TorchMachine):
         super().__init__(program, schema.lanes, tensors, literals(torch.device("cpu")))
         self._lane, self._direction = robot - schema.num_robots, f"{direction}."  # robots are the last lanes
         self._before: dict[str, Any] = {}
+        self._watched: dict[str, Var] = {}
         self.events: list[tuple[str, dict[str, Any]]] = []
         with torch.inference_mode():
             program.model(self)
@@ -48,11 +52,14 @@ class Listener(TorchMachine):
 
     def note(self, event: str, only: Value | bool = True, **values: Num) -> None:
         if self.prefix.startswith(self._direction) and self._ours(self.mask & only):
-            self.events.append((event, {name: self._ours(value) for name, value in values.items()}))
+            self.events.append((event, {name: self._ours(x) for name, x in (values | self._watched).items()}))
 
     def field(self, name: str, first: Num = 0, buffer: str = "robot", lasting: bool = False) -> Var:
         var = super().field(name, first, buffer, lasting)
-        self._before.setdefault((self.prefix + name).removeprefix(self._direction), self._ours(var))
+        name = (self.prefix + name).removeprefix(self._direction)
+        self._before.setdefault(name, self._ours(var))
+        if name in WATCHED:
+            self._watched[name] = var
         return var
 
     def before(self, name: str) -> Any:

@@ -3,6 +3,7 @@
 from net_core._config.config import NRConfig
 from net_core._model.channel.attachment import attach
 from net_core._model.channel.cells import site_parameters
+from net_core._model.clock import microseconds
 from net_core._model.direction import Direction, in_turn
 from net_core._model.levels.nr.frame import pattern_of
 from net_core._model.levels.nr.lena import LENA
@@ -31,7 +32,8 @@ def _parameters(config: NRConfig) -> list[Parameter]:
 
 
 def _timing(config: NRConfig, uplink: bool) -> MacTiming:
-    return MacTiming(pattern_of(config.carrier, config.mac, uplink).slot_us, adds_headers=True)
+    timeout_us = None if config.compatibility and uplink else microseconds(config.timeout_ms)
+    return MacTiming(pattern_of(config.carrier, config.mac, uplink).slot_us, True, timeout_us)
 
 
 L2 = Level(
