@@ -1,11 +1,12 @@
 """Stores states as a release's users would have them, in packages/net-core/tests/data/VERSION.
 
-Run it with that release installed, and commit the folder. Its files never change afterwards.
+Run it with that release installed, and commit the folder. It writes what is missing: files never change.
 
 | File | Holds |
 |---|---|
 | NAME.ckpt, NAME.npz | A checkpoint and a `state_dict`, with messages queued and blocks in flight |
 | NAME.rec | The steps that follow that moment |
+| kind-NAME.ckpt | A checkpoint of another preset or kind of config at L2 |
 | mail-LEVEL.npz | A `state_dict` of `Mailboxes`, with payloads in flight on each route |
 | mail-LEVEL-after.npz | Their mail after each of the next steps, in which nothing is posted |
 """
@@ -22,10 +23,13 @@ from net_core import (
     BackgroundConfig,
     CarrierConfig,
     DelayConfig,
+    MacConfig,
     Mailboxes,
     NetModule,
     NRConfig,
+    PhyConfig,
     SiteConfig,
+    StackConfig,
     presets,
 )
 
@@ -50,6 +54,15 @@ NETWORKS = {level: (level, CONFIG) for level in LEVELS} | {
     "lena": ("L2", presets.lena()),
     "L0": ("L0", replace(CONFIG, delay=DelayConfig(median_ms=40))),
 }
+_ERRORS = replace(CONFIG, phy=PhyConfig(target_bler=0.4), mac=MacConfig(max_transmissions=2))
+KINDS = {
+    **{name: getattr(presets, name)() for name in ("warehouse", "campus", "factory", "oai", "srsran")},
+    "lena-downlink": presets.lena(downlink=True),
+    "gaps": replace(_ERRORS, control_step_ms=7.3, carrier=CarrierConfig(tdd_pattern="DDSUU")),
+    "configured": replace(CONFIG, mac=MacConfig(configured_grant_period_ms=7.5)),
+    "unacknowledged": replace(_ERRORS, stack=StackConfig(rlc="unacknowledged")),
+    "newest": replace(CONFIG, queue_policy="keep_newest"),
+}
 
 
 def _busy(net: NetModule) -> bool:
@@ -57,8 +70,10 @@ def _busy(net: NetModule) -> bool:
     if net.level in ("off", "ORACLE"):  # nothing ever waits
         return True
     state = net.state_dict()
-    names = ("queued", "harq_waiting") if net.level == "L2" else ("queued",)
+    names: tuple[str, ...] = ("queued", "harq_waiting") if net.level == "L2" else ("queued",)
     directions = ("uplink", "downlink") if net.config.downlink else ("uplink",)
+    if net.config == KINDS["gaps"]:
+        names += ("rlc_gap_bytes",)
     return all(state[f"{direction}.{name}"][:, -ROBOTS:].any() for direction in directions for name in names)
 
 
@@ -75,6 +90,8 @@ def store_network(folder: Path, name: str, level: str, config: NRConfig) -> None
         poses.add_(torch.rand(poses.shape, generator=generator) - 0.5)
         prefixes = ("", "dl_") if config.downlink else ("",)
         sends = {f"{p}send": torch.randint(0, 3, (ENVS, ROBOTS), generator=generator) for p in prefixes}
+        if name.startswith("kind-") and config.control_step_ms == 100:  # or no queue would outlast a step
+            sends = {f"{key}_bytes": send * 150_000 for key, send in sends.items()}
         net.step(poses, **sends)
 
     for t in range(12):
@@ -83,12 +100,14 @@ def store_network(folder: Path, name: str, level: str, config: NRConfig) -> None
             if level in ("L1", "L2-legacy", "L2"):
                 net.randomize([1], tx_power_dbm=(10, 20))
         step()
-    for _ in range(500):
+    for _ in range(5000):
         if _busy(net):
             break
         step()
     assert _busy(net), f"{name} never had messages queued and blocks in flight"
     net.save(folder / f"{name}.ckpt")
+    if name.startswith("kind-"):
+        return
     _save_arrays(folder / f"{name}.npz", net.state_dict())
     with net.record(folder / f"{name}.rec"):
         for _ in range(RECORDED_STEPS):
@@ -124,11 +143,14 @@ def store_mailboxes(folder: Path, level: str) -> None:
 
 def main() -> None:
     folder = DATA / version("net-core")
-    folder.mkdir()  # raises if that release's files are there
-    for name, (level, config) in NETWORKS.items():
-        store_network(folder, name, level, config)
+    folder.mkdir(exist_ok=True)
+    kinds = {f"kind-{name}": ("L2", config) for name, config in KINDS.items()}
+    for name, (level, config) in (NETWORKS | kinds).items():
+        if not (folder / f"{name}.ckpt").exists():
+            store_network(folder, name, level, config)
     for level in ("L2", "L2-legacy"):
-        store_mailboxes(folder, level)
+        if not (folder / f"mail-{level}.npz").exists():
+            store_mailboxes(folder, level)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def opening(level, revision=0):
     return nullcontext() if is_current(level, revision) else pytest.warns(UserWarning, match="revision")
 
 
-def assert_carried_over(net, saved):
+def assert_carried_over(net, saved, delivered="delivered"):
     """Of a module that has just migrated `saved`: nothing is lost, and each queued message meets its end."""
     state, prefixes = net.state_dict(), ("", "dl_") if net.config.downlink else ("",)
     for name in saved:
@@ -59,4 +59,4 @@ def assert_carried_over(net, saved):
     for prefix in prefixes:
         ended = sum(after[prefix + end] - before[prefix + end] for end in ("delivered", "expired", "lost"))
         assert torch.equal(ended, before[f"{prefix}queued"])
-    assert (after["delivered"] > before["delivered"]).any() or not before["queued"].any()
+    assert (after[delivered] > before[delivered]).any() or not before["queued"].any()
