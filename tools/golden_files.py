@@ -2,8 +2,14 @@
 
 Run it once after raising a version, and commit the new files. The tests open every file in that folder. Those
 of earlier versions stand for what users have stored, and never change.
+
+While the present versions and L2's revision are not released, `--unreleased` writes their files again, and
+that revision's digests.
 """
 
+import argparse
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +40,7 @@ from net_wire import decode, encode
 from net_wire._records import FORMAT
 
 FOLDER = Path(__file__).parents[1] / "packages" / "net-wire" / "tests" / "data"
+DIGESTS = FOLDER.parents[2] / "net-core" / "tests" / "digests.py"
 CONFIG = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=4)
 ENVS, ROBOTS = 2, 3
 _GAIN_DB = [[[-70, -90], [-90, -100]], [[-100, -90], [-90, -70]]]
@@ -137,7 +144,9 @@ def converse(path: Path) -> None:
 
 
 def main() -> None:
-    protocol = Engine.protocol
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--unreleased", action="store_true", help="replace the present versions' files")
+    again, protocol = parser.parse_args().unreleased, Engine.protocol
     writers = {
         f"mjx-{FORMAT}-{protocol}.rec": lambda path: record_in_mjx(path, "L2", NEWEST, 12),
         f"torch-{FORMAT}-{protocol}.rec": record_in_torch,
@@ -147,6 +156,10 @@ def main() -> None:
         "defaults.toml": lambda path: save_config(path, NRConfig()),
     }
     FOLDER.mkdir(exist_ok=True)
+    if again:
+        for path in (*FOLDER.glob(f"*-{FORMAT}-{protocol}.*"), *FOLDER.glob(f"con*-{protocol}.*")):
+            path.unlink()
+        subprocess.run([sys.executable, DIGESTS], check=True)
     for name, write in writers.items():
         if not (FOLDER / name).exists():
             write(FOLDER / name)
