@@ -12,9 +12,9 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-RING = 2**18
+RING = 2**20
 SAMPLES_PER_WAVELENGTH = 64
-ROW_STRIDE = 30_083  # of many tried, the one whose field comes closest to both spectra
+ROW_STRIDE, _PHASE_SEED = 448_811, 111  # of many tried, the pair whose gains come closest to theory
 ROWS_PER_COHERENCE = 10  # in a bandwidth of 1 / delay spread
 WIDEBAND_SHIFT = 2  # the carrier's mean is kept for every fourth sample
 
@@ -27,9 +27,16 @@ _TDL_C = (
     (5.6077, -17.1), (6.3065, -16), (6.6374, -15.7), (7.0427, -21.6), (8.6523, -22.8),
 )
 # fmt: on
-_TAP_WIDTH = 0.02  # in delay spreads: enough to give each tap dozens of lines
+_TAP_WIDTH = 0.0045  # in delay spreads: dozens of lines for each tap. Wider ones blur far frequencies
 _DOPPLER_BANDS = 32
 _MOST_WIDEBAND_ROWS = 64
+
+
+def spread_share(rician_k: float) -> float:
+    """The RMS delay spread with a direct path at delay 0, over that of the scattered paths alone."""
+    delays, taps_db = np.array(_TDL_C).T
+    mean = np.average(delays, weights=10 ** (taps_db / 10))
+    return math.sqrt(1 + rician_k * (1 + mean**2)) / (1 + rician_k)
 
 
 def _line_powers(lines: np.ndarray) -> np.ndarray:
@@ -47,18 +54,28 @@ def _line_powers(lines: np.ndarray) -> np.ndarray:
     return powers.sum(1)
 
 
+def _rayleigh_quantiles() -> np.ndarray:
+    return np.sqrt(-np.log1p(-(np.arange(RING) + 0.5) / RING))
+
+
+def _in_order_of(ranked: np.ndarray, rising: np.ndarray) -> np.ndarray:
+    """The values of `rising`, each in the place of the same rank in `ranked`."""
+    placed = np.empty(RING)
+    placed[np.argsort(ranked, kind="stable")] = rising
+    return placed
+
+
 @cache
 def complex_field() -> np.ndarray:
     """[RING], with a mean power of 1. The amplitudes are Rayleigh's quantiles, so deep fades are exact."""
     highest = RING // SAMPLES_PER_WAVELENGTH
     lines = np.arange(-highest, highest + 1)
-    turns = np.random.PCG64(0).random_raw(len(lines)) / 2.0**64
+    turns = np.random.PCG64(_PHASE_SEED).random_raw(len(lines)) / 2.0**64
     spectrum = np.zeros(RING, complex)
     spectrum[lines] = np.sqrt(_line_powers(lines)) * np.exp(2j * math.pi * turns)
     field = np.fft.ifft(spectrum)
-    amplitudes = np.empty(RING)
-    amplitudes[np.argsort(abs(field), kind="stable")] = np.sqrt(-np.log1p(-(np.arange(RING) + 0.5) / RING))
-    return field / abs(field) * amplitudes
+    amplitudes = abs(field)
+    return field / amplitudes * _in_order_of(amplitudes, _rayleigh_quantiles())
 
 
 def _rounded(gains: np.ndarray) -> np.ndarray:
@@ -70,15 +87,19 @@ def _rounded(gains: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=8)
 def power_gains(rician_k: float) -> np.ndarray:
     """[RING], with a direct path of `rician_k` times the scattered power."""
-    return _rounded(abs(complex_field() + math.sqrt(rician_k)) ** 2 / (rician_k + 1))
+    amplitudes = abs(complex_field() + math.sqrt(rician_k))
+    if rician_k:  # Rice's quantiles, from a sunflower of points that fills the complex normal evenly
+        turns = np.arange(RING) * ((math.sqrt(5) - 1) / 2) % 1
+        sunflower = _rayleigh_quantiles() * np.exp(2j * math.pi * turns)
+        amplitudes = _in_order_of(amplitudes, np.sort(abs(sunflower + math.sqrt(rician_k))))
+    return _rounded(amplitudes**2 / (rician_k + 1))
 
 
 @lru_cache(maxsize=16)
 def wideband_gains(rician_k: float, rows: float) -> np.ndarray:
     """[RING >> WIDEBAND_SHIFT]: the mean gain of a carrier that spans this many rows."""
     points = (np.arange(_MOST_WIDEBAND_ROWS) + 0.5) * (rows / _MOST_WIDEBAND_ROWS)
-    samples, gains = np.arange(0, RING, 1 << WIDEBAND_SHIFT), power_gains(rician_k).astype(float)
-    total = np.zeros(len(samples))
+    gains, total = np.tile(power_gains(rician_k), 2), np.zeros(RING >> WIDEBAND_SHIFT)
     for row, count in zip(*np.unique(points.astype(int), return_counts=True), strict=True):
-        total += count * gains[(samples + row * ROW_STRIDE) % RING]
+        total += int(count) * gains[row * ROW_STRIDE % RING :][: RING : 1 << WIDEBAND_SHIFT]
     return _rounded(total / _MOST_WIDEBAND_ROWS)

@@ -64,16 +64,19 @@ class Scenario(NamedTuple):
         return 1e9 * 10**log_s * (shift_ghz + max(frequency_ghz, lowest_ghz)) ** per_decade
 
 
-_HALL_M = 4.0  # the volume over the surface of the standard's hall of 120 × 60 × 10 m
-_HALL_SPREADS = Spread(math.log10(26 * _HALL_M + 14) - 9.35), Spread(math.log10(30 * _HALL_M + 32) - 9.44)
+_SMALL_HALL_M, _LARGE_HALL_M = (120, 60, 10), (300, 150, 10)
 _OFFICE_SPREADS = Spread(-7.692, -0.01, 1, 6), Spread(-7.173, -0.28, 1, 6)
 _STREET_SPREADS = Spread(-7.28, -0.18, 1, 2), Spread(-6.87, -0.22, 1, 2)
 _MACRO_SPREADS = Spread(-7.067, -0.0794, 0, 6), Spread(-6.47, -0.134, 0, 6)
 
 
-def _factory(shadowing_db: float, clutter: Clutter | None, *blocked: Line) -> Scenario:
+def _factory(
+    hall_m: tuple[float, ...], shadowing_db: float, clutter: Clutter | None, *blocked: Line
+) -> Scenario:
+    ratio_m = 0.5 / sum(1 / side_m for side_m in hall_m)  # the hall's volume over its surface
+    spreads = Spread(math.log10(26 * ratio_m + 14) - 9.35), Spread(math.log10(30 * ratio_m + 32) - 9.44)
     return Scenario(
-        Line(31.84, 21.5, 19), blocked, (4.3, shadowing_db), (10, 10), 7, _HALL_SPREADS, clutter=clutter
+        Line(31.84, 21.5, 19), blocked, (4.3, shadowing_db), (10, 10), 7, spreads, clutter=clutter
     )
 
 
@@ -84,11 +87,11 @@ _OFFICE = Scenario(
 )
 
 SCENARIOS = {
-    "InF-SL": _factory(5.7, _SPARSE, _SPARSE_LOW),
-    "InF-DL": _factory(7.2, _DENSE, _SPARSE_LOW, Line(18.6, 35.7, 20)),
-    "InF-SH": _factory(5.9, _SPARSE, Line(32.4, 23, 20)),
-    "InF-DH": _factory(4.0, _DENSE, Line(33.63, 21.9, 20)),
-    "InF-HH": _factory(4.3, None),
+    "InF-SL": _factory(_SMALL_HALL_M, 5.7, _SPARSE, _SPARSE_LOW),
+    "InF-DL": _factory(_LARGE_HALL_M, 7.2, _DENSE, _SPARSE_LOW, Line(18.6, 35.7, 20)),
+    "InF-SH": _factory(_LARGE_HALL_M, 5.9, _SPARSE, Line(32.4, 23, 20)),
+    "InF-DH": _factory(_SMALL_HALL_M, 4.0, _DENSE, Line(33.63, 21.9, 20)),
+    "InF-HH": _factory(_LARGE_HALL_M, 4.3, None),
     "InH-open": _OFFICE,
     "InH-mixed": _OFFICE,
     "UMi": Scenario(

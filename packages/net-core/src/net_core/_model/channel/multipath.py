@@ -33,11 +33,11 @@ class Scattering(NamedTuple):
 
 
 def scatterings(config: NRConfig) -> tuple[Scattering, ...]:
-    """Out of sight, and in it if a link can be."""
+    """Out of sight, and in it if a link can be. A delay spread counts the direct path (TR 38.901, 7.7.6)."""
     carrier, channel = config.carrier, config.site.channel if config.site else None
     scenario = SCENARIOS.get(channel.model) if channel else None
 
-    def rows_per_prb(in_sight: bool) -> float:
+    def scattering(in_sight: bool, rician_k: float) -> Scattering:
         spread_ns = carrier.delay_spread_ns
         if spread_ns is None:
             spread_ns = (
@@ -45,14 +45,15 @@ def scatterings(config: NRConfig) -> tuple[Scattering, ...]:
                 if scenario
                 else DEFAULT_DELAY_SPREAD_NS
             )
-        return round(spread_ns * 1e-9 * (180e3 * 2**carrier.numerology) * multipath.ROWS_PER_COHERENCE, 6)
+        coherences = spread_ns * 1e-9 / multipath.spread_share(rician_k) * (180e3 * 2**carrier.numerology)
+        return Scattering(rician_k, round(coherences * multipath.ROWS_PER_COHERENCE, 6))
 
-    blocked = Scattering(0.0, rows_per_prb(False))
+    blocked = scattering(False, 0.0)
     if channel is None or not has_sight(channel):
         return (blocked,)
     usual_db = scenario.rician_k_db if scenario else DEFAULT_K_DB
     k_db = usual_db if channel.rician_k_db is None else channel.rician_k_db
-    return blocked, Scattering(round(10 ** (k_db / 10), 6), rows_per_prb(True))
+    return blocked, scattering(True, round(10 ** (k_db / 10), 6))
 
 
 @lru_cache(maxsize=8)
