@@ -9,7 +9,7 @@ from net_core import make_engine
 from net_core._lanes import Scope, Value
 from net_core._lanes.backends.reference import TorchMachine, literals
 from net_core._lanes.draws import Key, peaked
-from net_core._lanes.maths import cosine, exp2, log2, sqrt
+from net_core._lanes.maths import cosine, exp2, log2, reciprocal, sqrt
 from net_core._model.levels.nr.decoding import effective_sinr
 from net_core._standards.mcs import EESM_BETA
 
@@ -27,6 +27,7 @@ def test_the_polynomials_keep_their_stated_errors(lanes):
     assert (log2(lanes(power)).raw - power.double().log2()).abs().max() < 5e-6
     assert (log2(lanes(power), coarse=True).raw - power.double().log2()).abs().max() < 9e-4
     assert (exp2(lanes(x)).raw / x.double().exp2() - 1).abs().max() < 1e-5
+    assert (reciprocal(lanes(power)).raw * power.double() - 1).abs().max() < 1e-5
     assert (sqrt(lanes(power)).raw / power.double().sqrt() - 1).abs().max() < 1e-5
     assert (cosine(lanes(x)).raw - torch.cos(2 * torch.pi * x.double())).abs().max() < 1.5e-6
 

@@ -81,6 +81,11 @@ class Array:
     def __getitem__(self, index: Value | int) -> Value:
         return self._load(self._slot(index))
 
+    def get(self, index: Value | int, only: Value) -> Value:
+        """Any value where `only` fails, without the wait for memory."""
+        with self.machine.masked(self.machine.mask & only):
+            return self[index]
+
     def row(self, index: Value, width: int) -> list[Value]:
         """The values from `index * width` on."""
         first = clip(index * width, 0, self.last - (width - 1)) + self.offset
@@ -184,7 +189,7 @@ class Machine(ABC):
     # Control flow.
 
     @contextmanager
-    def _masked(self, mask: Value) -> Iterator[None]:
+    def masked(self, mask: Value) -> Iterator[None]:
         outer, self.mask = self.mask, mask
         yield
         self.mask = outer
@@ -196,8 +201,23 @@ class Machine(ABC):
             return
         mask = self.mask & condition
         for _ in self.branch(mask):
-            with self._masked(mask):
+            with self.masked(mask):
                 yield
+
+    def unless_idle(self, busy: Value) -> Iterator[None]:
+        """Run the body in all active lanes, or skip it if none is `busy`.
+
+        That spares the masks of `when`. The body must change nothing in an environment that is not busy.
+        """
+        return self.branch(self.mask & busy)
+
+    def until_idle(self, busy: Callable[[], Value], limit: Number | int | None) -> Iterator[Value]:
+        """The same for `loop_while`."""
+        first = self.mask & busy()
+        active = self.var(first, max(first.scope, Scope.ENV))
+        for index in self.repeat(limit, active):
+            yield index
+            active.set(self.mask & busy())
 
     def each(self, condition: Value | bool) -> Iterator[None]:
         """`when`, for a body in which each robot is on its own: it reduces nothing, and sets only its own.
@@ -209,7 +229,7 @@ class Machine(ABC):
             return
         self._alone = True
         for mask in self.seat(self.lift(self.mask & condition, bool)):
-            with self._masked(mask):
+            with self.masked(mask):
                 yield
         self._alone = False
 
@@ -229,7 +249,7 @@ class Machine(ABC):
         first = self.mask & condition(self.lift(0, int))
         active = self.var(first, max(first.scope, Scope.ENV))
         for index in self.repeat(limit, active):
-            with self._masked(active.now):
+            with self.masked(active.now):
                 yield index
             active.set(active & condition(index + 1))
 

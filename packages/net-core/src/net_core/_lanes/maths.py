@@ -38,6 +38,14 @@ def exp2(x: Value) -> Value:
     return from_bits(octave << 23) * (fraction * _polynomial(fraction, _EXP2) + 1.0)
 
 
+def reciprocal(x: Value) -> Value:
+    """Of a positive normal float, within a relative 1e-5. A GPU takes far longer over an exact division."""
+    guess = from_bits(0x7EF311C7 - to_bits(x))
+    for _ in range(2):
+        guess *= 2.0 - x * guess
+    return guess
+
+
 def sqrt(x: Value) -> Value:
     """Of a positive normal float."""
     return exp2(log2(x) * 0.5)

@@ -6,6 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+# The kinds of table: small, of a size that a setting changes, and too large for a cache.
+FIXED, RESIZABLE, SCATTERED = "fixed tables", "resizable tables", "scattered tables"
+_LARGE_WORDS = 2**16
+
 
 @dataclass
 class Buffer:
@@ -52,8 +56,8 @@ def _state_buffers() -> dict[str, Buffer]:
     return {buffer.name: buffer for buffer in buffers}
 
 
-def _table_buffers() -> dict[bool, Buffer]:
-    return {False: Buffer("tables", "int32", "table"), True: Buffer("resizable tables", "int32", "table")}
+def _table_buffers() -> dict[str, Buffer]:
+    return {name: Buffer(name, "int32", "table") for name in (FIXED, RESIZABLE, SCATTERED)}
 
 
 def _words(values: Sequence[float] | np.ndarray, dtype: type) -> np.ndarray:
@@ -68,7 +72,7 @@ class Layout:
         hidden_lanes: The first lanes of each environment, which have state but no inputs or outputs.
         roles: For each role, such as "counter", the fields that play it, by the names that users know.
         numbers: The scalars that a kernel takes as arguments, as int32 words.
-        table_buffers: By whether their tables are resizable, so that those move none of the others.
+        table_buffers: By the kind of their tables.
     """
 
     hidden_lanes: int = 0
@@ -76,7 +80,7 @@ class Layout:
     fields: dict[str, StateField] = field(default_factory=dict)
     roles: dict[str, dict[str, str]] = field(default_factory=dict)
     numbers: list[int] = field(default_factory=list)
-    table_buffers: dict[bool, Buffer] = field(default_factory=_table_buffers)
+    table_buffers: dict[str, Buffer] = field(default_factory=_table_buffers)
     tables: dict[str, Table] = field(default_factory=dict)
 
     def add_field(self, name: str, buffer: str, length: int | None, dtype: str, first: float) -> None:
@@ -99,7 +103,10 @@ class Layout:
     ) -> None:
         if name in self.tables:
             raise ValueError(f"the model declares a second table named {name!r}")
-        buffer, words = self.table_buffers[resizable], _words(values, dtype)
+        words = _words(values, dtype)
+        buffer = self.table_buffers[
+            RESIZABLE if resizable else SCATTERED if words.size >= _LARGE_WORDS else FIXED
+        ]
         self.tables[name] = Table(buffer, buffer.width, words)
         buffer.width += words.size
 

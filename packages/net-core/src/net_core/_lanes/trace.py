@@ -106,6 +106,10 @@ class _Tracer(Machine):
         super().__init__(layout, ports)
         self.block: list[Node] = []
         self._ids = count()
+        self._computed: dict[tuple, Node] = {}
+        self._contents: dict[
+            Node, Node
+        ] = {}  # of the variables, since the last branch or loop began or ended
         self.robot = Value(self, int, Scope.ROBOT, self._node("robot", int, Scope.ROBOT))
         self._valid = Value(self, bool, Scope.ROBOT, self._node("valid", bool, Scope.ROBOT))
 
@@ -119,9 +123,9 @@ class _Tracer(Machine):
         return self.block[-1]
 
     def _inside(self, node: Node) -> Iterator[None]:
-        outer, self.block = self.block, node.body
+        outer, self.block, self._contents = self.block, node.body, {}
         yield
-        self.block = outer
+        self.block, self._contents = outer, {}
         for inner in node.body:
             inner.visible = False
 
@@ -136,7 +140,11 @@ class _Tracer(Machine):
         return self._node("number", dtype, Scope.ALL, detail=self.layout.add_number(number, dtype))
 
     def compute(self, name: str, dtype: type, scope: Scope, operands: list[Node]) -> Node:
-        return self._emit(name, dtype, scope, *operands)
+        # Inside `each`, a robot's value is cheaper to work out again than to bring along.
+        key = name, dtype, self._alone and scope is Scope.ROBOT, *operands
+        if key not in self._computed or not self._computed[key].visible:
+            self._computed[key] = self._emit(name, dtype, scope, *operands)
+        return self._computed[key]
 
     def reduce(self, name: str, x: Value) -> Node:
         if self._alone:
@@ -145,11 +153,16 @@ class _Tracer(Machine):
         return self._emit("reduce", int, Scope.ENV, real, detail=name)
 
     def read(self, var: Var) -> Node:
-        return self._emit("read", var.dtype, var.scope, detail=var.cell)
+        if var.cell not in self._contents:
+            self._contents[var.cell] = self._emit("read", var.dtype, var.scope, detail=var.cell)
+        return self._contents[var.cell]
 
     def write(self, var: Var, value: Value) -> None:
         var.cell = var.cell or self._node("variable", var.dtype, var.scope)
         self._emit("write", var.dtype, var.scope, value.raw, detail=var.cell)
+        self._contents.pop(var.cell, None)
+        if value.raw.scope is var.scope:
+            self._contents[var.cell] = value.raw
 
     def branch(self, mask: Value) -> Iterator[None]:
         return self._inside(self._emit("branch", bool, Scope.ALL, self._some(mask)))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
+from net_core._lanes.memory import FIXED
 from net_core._lanes.trace import Program
 
 Tensors = Mapping[str, torch.Tensor]
@@ -28,7 +29,7 @@ class Kernel(ABC):
         self, state: Tensors, inputs: Tensors, outputs: Tensors
     ) -> tuple[list[torch.Tensor], list[int]]:
         """The tensors in order, and the inputs' widths. A table stands in for an omitted input."""
-        program, table = self.program, self.tables["tables"]
+        program, table = self.program, self.tables[FIXED]
         tensors = [state[name] for name in program.layout.buffers]
         tensors += [*self.tables.values(), *[inputs.get(name, table) for name in program.inputs]]
         tensors += [outputs[name] for name in program.outputs]

@@ -47,12 +47,32 @@ def choose_tiling(program: Program, num_robots: int) -> Tiling:
     return Tiling(1, min(threads, 512), -(-threads // 512), 64 if light and threads < 512 else 128)
 
 
+@triton.jit
+def _first(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    return a
+
+
+@triton.jit
+def _vote(flags):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    """One instruction. All threads have the answer, so the reduction that makes it a scalar vanishes."""
+    votes = tl.inline_asm_elementwise(
+        "{ .reg .pred p; setp.ne.u32 p, $1, 0; vote.sync.any.pred p, p, -1; selp.u32 $0, 1, 0, p; }",
+        "=r,r",
+        [flags],
+        tl.int32,
+        is_pure=False,
+        pack=1,
+    )
+    return tl.reduce(votes, 0, _first) != 0
+
+
 @cache
 def _define(source: str) -> Any:
     # Triton reads a kernel's text through `inspect`, which looks in `linecache`.
     path = f"<net_core step {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
-    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    any_in_warp = (lambda flags: tl.max(flags, 0) > 0) if interpreting() else _vote
+    namespace: dict[str, Any] = {"tl": tl, "any_in_warp": any_in_warp, "__name__": __name__}
     exec(compile(source, path, "exec"), namespace)
     return triton.jit(namespace["step"])
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from net_core._lanes.memory import Buffer
+from net_core._lanes.memory import SCATTERED, Buffer
 from net_core._lanes.trace import Node, Program, walk
 from net_core._lanes.value import Scope
 
@@ -15,7 +15,7 @@ _POINTERS = {"int32": "*i32", "int16": "*i16", "float32": "*fp32", "bool": "*u8"
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "and": "&", "or": "|", "xor": "^"}
 _SIGNS |= {"shl": "<<", "sar": ">>", "lt": "<", "le": "<=", "eq": "=="}
 _CALLS = {"div": "tl.div_rn", "min": "tl.minimum", "max": "tl.maximum", "where": "tl.where"}
-_SEATED = "s"  # in place of a slice's number: the robot that each thread has picked for a pass of `each`
+_SEATED = "s"  # in place of a slice's number: the robot that each thread has seated in a pass of `each`
 
 
 class Tiling(NamedTuple):
@@ -48,6 +48,12 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines or ["pass"]]
 
 
+def _gathered(vector: str, threads: str, dtype: type) -> str:
+    if dtype is bool:
+        return f"(tl.gather({vector}.to(tl.int32), {threads}, 0) != 0)"
+    return f"tl.gather({vector}, {threads}, 0)"
+
+
 def _accessed(nodes: list[Node], *ops: str) -> list[Node]:
     """The per-robot variables that these nodes and their bodies "read" or "write", each once."""
     return [*{x.detail: 0 for x in walk(nodes) if x.op in ops and x.scope is Scope.ROBOT}]
@@ -74,9 +80,9 @@ def _resident(program: Program) -> set[Node]:
 class _Writer:
     """A per-robot value is one vector over the program's threads for each slice.
 
-    With one shape and one layout throughout, a robot stays on one thread: no value moves through shared
-    memory, and a load sees the robot's own earlier store without a barrier. An environment's values are
-    such vectors too, or scalars if the program has only one.
+    With one shape and one layout throughout, a robot stays on one thread outside `each`: no value moves
+    through shared memory, and a load sees the robot's own earlier store without a barrier. An environment's
+    values are such vectors too, or scalars if the program has only one.
     """
 
     def __init__(self, program: Program, num_robots: int, tiling: Tiling) -> None:
@@ -96,8 +102,12 @@ class _Writer:
             ]
         for index in self.slices:
             robot = f"lane % {threads} + {int(index) * threads}"
-            body.append(f"valid_{index} = ({robot} < {self.num_robots})" + " & (env < num_envs)" * (envs > 1))
-            body.append(f"robot_{index} = tl.minimum({robot}, {self.num_robots - 1})")
+            whole = (int(index) + 1) * threads <= self.num_robots  # which spares its masks
+            exists = f"tl.full(({self.size},), True, tl.int1)" if whole else f"({robot} < {self.num_robots})"
+            body.append(f"valid_{index} = {exists}" + " & (env < num_envs)" * (envs > 1))
+            body.append(
+                f"robot_{index} = " + (robot if whole else f"tl.minimum({robot}, {self.num_robots - 1})")
+            )
         body += ["env = tl.minimum(env, num_envs - 1).to(tl.int64)", *self.block(self.program.body)]
         return "\n".join([f"def step({', '.join(parameters(self.program))}):", *_indented(body)]) + "\n"
 
@@ -181,43 +191,67 @@ class _Writer:
         return [f"{name} = {self.expression(node)}"]
 
     def each(self, node: Node) -> list[str]:
-        """In a pass, each thread seats one of its robots that still wait. A few robots take one pass."""
-        waiting = [self.name(node, index) for index in self.slices]
-        lines = [
-            f"{name} = {self.name(node.args[0], index)}"
-            for name, index in zip(waiting, self.slices, strict=True)
-        ]
-        some = self.some(waiting)
-        if len(self.slices) == 1:
-            return [*lines, f"if {some}:", *_indented(self.block(node.body))]
+        """The robots that meet the mask take seats, one on each thread, in as many passes as they fill."""
+        masks = [self.name(node.args[0], index) for index in self.slices]
+        if len(masks) == 1:
+            body = _indented(self.block(node.body))
+            return [f"{self.name(node)} = {masks[0]}", f"if {self.some(masks)}:", *body]
 
-        inner = set(walk(node.body))
+        inner, size, stem = set(walk(node.body)), self.size, f"e{node.id}"
         outer = {x: 0 for y in walk(node.body) for x in y.args if x.scope is Scope.ROBOT and x not in inner}
         variables = [x for x in _accessed(node.body, "read", "write") if x.id < node.id]
         written = [x for x in _accessed(node.body, "write") if x.id < node.id]
 
-        def seat(stem: str) -> str:
-            value = f"{stem}_{self.slices[-1]}"
-            for index in self.slices[-2::-1]:
-                value = f"tl.where({waiting[int(index)]}, {stem}_{index}, {value})"
-            return f"{stem}_{_SEATED} = {value}"
+        def seated(x: Node) -> str:
+            value = _gathered(self.name(x, "0"), "owner", x.dtype)
+            for index in self.slices[1:]:
+                value = f"tl.where(from_{index}, {_gathered(self.name(x, index), 'owner', x.dtype)}, {value})"
+            return f"{self.name(x)} = {value}"
 
-        self.slice = _SEATED
-        body = [f"valid_s = {' | '.join(waiting)}", f"{self.name(node)} = valid_s", seat("robot")]
-        body += [seat(f"v{x.id}") for x in outer if x.op not in ("robot", "valid") and x is not node]
-        body += [
-            f"{self.name(x)} = {self.fetch(x)}" if x in self.resident else seat(f"v{x.id}") for x in variables
+        # A thread's robots take consecutive seats: `flags` says which of them, and `ends` up to where.
+        lines = [
+            f"{stem}_flags = {' + '.join(f'({mask}.to(tl.int32) << {n})' for n, mask in enumerate(masks))}",
+            f"{stem}_count = {' + '.join(f'{mask}.to(tl.int32)' for mask in masks)}",
+            f"{stem}_ends = tl.cumsum({stem}_count, 0)",
+            f"{stem}_total = tl.max({stem}_ends, 0)",
+            f"{stem}_done = tl.full((), 0, tl.int32)",
         ]
+        self.slice = _SEATED
+        body = [f"seat = lane + {stem}_done", f"valid_s = seat < {stem}_total", "owner = lane * 0"]
+        for step in (size >> n for n in range(1, size.bit_length())):
+            body.append(
+                f"owner += tl.where(tl.gather({stem}_ends, owner + {step - 1}, 0) <= seat, {step}, 0)"
+            )
+        body += [
+            f"packed = tl.gather(({stem}_ends - {stem}_count) << 8 | {stem}_flags, owner, 0)",
+            "skip = seat - (packed >> 8)",
+            "robot_s = owner",
+        ]
+        for n in range(1, len(masks)):
+            body += [f"skip -= (packed >> {n - 1}) & 1", f"from_{n} = skip >= 0"]
+            body.append(f"robot_s += tl.where(from_{n}, {size}, 0)")
+        body += [f"robot_s = tl.minimum(robot_s, {self.num_robots - 1})", f"{self.name(node)} = valid_s"]
+        body += [seated(x) for x in outer if x.op not in ("robot", "valid") and x is not node]
+        body += [f"{self.name(x)} = {self.fetch(x)}" if x in self.resident else seated(x) for x in variables]
         body += self.block(node.body)
         body += [self.put(x, self.name(x)) for x in written if x in self.resident]
-        for index, name in zip(self.slices, waiting, strict=True):
-            body += [f"picked = {name} & valid_s", "valid_s = valid_s ^ picked", f"{name} = {name} ^ picked"]
+        body.append(f"seat = {stem}_ends - {stem}_count - {stem}_done")
+        for index, mask in zip(self.slices, masks, strict=True):
+            body.append(f"served = {mask} & (seat >= 0) & (seat < {size})")
             for x in (x for x in written if x not in self.resident):
-                body.append(
-                    f"{self.name(x, index)} = tl.where(picked, {self.name(x)}, {self.name(x, index)})"
-                )
+                value = _gathered(self.name(x), f"seat & {size - 1}", x.dtype)
+                body.append(f"{self.name(x, index)} = tl.where(served, {value}, {self.name(x, index)})")
+            body.append(f"seat += {mask}.to(tl.int32)")
+        body.append(f"{stem}_done += {size}")
         self.slice = "0"
-        return [*lines, f"while {some}:", *_indented(body)]
+        # Other threads than its own now touch a robot's memory.
+        lines += [
+            "tl.debug_barrier()",
+            f"while {stem}_done < {stem}_total:",
+            *_indented(body),
+            "tl.debug_barrier()",
+        ]
+        return [f"if {self.some(masks)}:", *_indented(lines)]
 
     def store(self, node: Node) -> list[str]:
         buffer, (slot, value, mask) = node.detail, map(self.name, node.args)
@@ -247,6 +281,7 @@ class _Writer:
             case "load":
                 masked = node.args[1].op != "literal" and detail.axes != "table"
                 guard = f", mask={args[1]}, other=0" if masked else ""
+                guard += ", cache_modifier='.cg'" * (detail.name == SCATTERED)  # keeps the rest in L1
                 return f"tl.load({self.address(detail, args[0], detail.width)}{guard}).to(tl.int32)"
             case "input":
                 word = f"tl.load({self.address(detail, *args)}, mask={args[0]} < {args[1]}, other=0)"
@@ -260,9 +295,9 @@ class _Writer:
     def all_slices(self, node: Node) -> list[str]:
         return [*{self.name(node): 0 for _ in self.over_slices()}]
 
-    @staticmethod
-    def some(masks: list[str]) -> str:
-        return f"tl.max(({' | '.join(masks)}).to(tl.int32), 0) > 0"
+    def some(self, masks: list[str]) -> str:
+        flags = f"({' | '.join(masks)}).to(tl.int32)"
+        return f"any_in_warp({flags})" if self.tiling.warps == 1 else f"tl.max({flags}, 0) > 0"
 
     def reduction(self, kind: str, operands: list[str]) -> str:
         (envs, threads, *_), operand = self.tiling, operands[0]

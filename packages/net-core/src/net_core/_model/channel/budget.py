@@ -141,7 +141,7 @@ def link_budget(step: Step) -> Budget:
     gnb = [parameters.element("gnb_position_m", axis) for axis in range(3)]
     model = LogDistance(k, parameters, step.episode_key)
     located = healthy & k.given("poses")
-    for _ in k.each(located):
+    for _ in k.when(located):
         route = trail.route(read_pose(k))
         snr_db.set(model.snr_db(route, gnb))
         moved_m2.set(route.moved_m2)

@@ -124,7 +124,8 @@ class Queue:
         for _ in self._k.loop_while(whole, self.depth):
             self._ends.set(self._through, arrival_us)
             self._through.add(1)
-            self._next_end.set(self._ends[self._through])
+            more = self._through < self.length
+            self._next_end.set(self._ends.get(self._through, more), more)
 
     def expiring(self) -> tuple[Value, Value]:
         """Whether the oldest message is in its last step and not yet through, and its end."""

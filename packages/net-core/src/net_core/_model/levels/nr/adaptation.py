@@ -1,7 +1,7 @@
 """Link adaptation: CQI reports, the outer loop (OLLA), and from them each grant's width and format."""
 
 from net_core._lanes import Array, Value, clip, maximum, minimum, to_float, to_int, where
-from net_core._lanes.maths import DB_PER_OCTAVE, from_db, log2
+from net_core._lanes.maths import DB_PER_OCTAVE, from_db, log2, reciprocal
 from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._model.clock import microseconds
 from net_core._model.direction import Direction
@@ -94,7 +94,7 @@ class Adaptation:
                 gain = connection.fading.mean_gain(taken_us, connection.in_sight)
             sinr = connection.snr * gain
             if self._interference is not None:
-                sinr /= self._interference.mean_rise(connection.cell)
+                sinr *= reciprocal(self._interference.mean_rise(connection.cell))
             sinr_db = log2(maximum(sinr, 1e-12), coarse=True) * DB_PER_OCTAVE
             self.sinr_db.set(sinr_db + self._offset_db if self._phy.outer_loop else sinr_db)
 

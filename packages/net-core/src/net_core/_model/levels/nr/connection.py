@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from net_core._lanes import Value, Var, maximum, minimum, to_float, to_int, where
-from net_core._lanes.maths import from_db, log2, to_db
+from net_core._lanes.maths import from_db, log2, reciprocal, to_db
 from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._model.channel.multipath import Multipath, scatterings
 from net_core._model.direction import Direction
@@ -74,7 +74,7 @@ class Connection:
         """A grant's power density over that of `snr`."""
         if self.even_prbs:
             return self._even_share
-        share = float(REFERENCE_PRB) / to_float(maximum(prbs, 1))
+        share = reciprocal(to_float(maximum(prbs, 1))) * float(REFERENCE_PRB)
         return share if self.cap_db is None else minimum(share, from_db(self.cap_db))
 
     def changes(self, slot: Slot) -> Iterator[None]:

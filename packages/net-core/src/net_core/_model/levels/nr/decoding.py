@@ -6,7 +6,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from net_core._lanes import Value, from_bits, maximum, minimum, shift_right, to_bits, to_float, where
-from net_core._lanes.maths import exp2, log2, to_db
+from net_core._lanes.maths import exp2, log2, reciprocal, to_db
 from net_core._model.channel.multipath import GRANT_POINTS
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.blocks import Blocks, Format
@@ -25,7 +25,7 @@ def _total(values: Sequence[Value]) -> Value:
 def effective_sinr(sinrs: Sequence[Value], beta: Value) -> Value:
     """EESM: -β ln(mean(exp(-SINR / β))), all linear and positive."""
     weakest = from_bits(reduce(minimum, map(to_bits, sinrs)))
-    scale, each = math.log2(math.e) / beta, 1 / len(sinrs)
+    scale, each = reciprocal(beta) * math.log2(math.e), 1 / len(sinrs)
     excess = log2(_total([exp2((weakest - sinr) * scale) for sinr in sinrs]) * each) * -math.log(2)
     # Where the SINRs are close beside β, that logarithm is mostly rounding, and the result is their mean.
     return where(excess < 0.001, _total(sinrs) * each, weakest + excess * beta)
@@ -38,7 +38,9 @@ def chase_combining(direction: Direction, frame: Frame) -> Combine:
 
     def combine(block: Block, sinr: Value, prb_symbols: Value) -> tuple[Value, Format]:
         first = block.format.prbs * where(block.format.kind == 0, whole, part)
-        return block.sinr + sinr * (to_float(prb_symbols) / to_float(maximum(first, 1))), block.format
+        return block.sinr + sinr * to_float(prb_symbols) * reciprocal(
+            to_float(maximum(first, 1))
+        ), block.format
 
     return combine
 
@@ -77,7 +79,9 @@ class Decoder:
             faded = connection.fading.gains(slot.start_us, connection.in_sight, first_prb, prbs)
             points = [self._layer_gains(antennas, block.format) for antennas in faded]
         snr = connection.snr * connection.share(prbs)
-        snrs = [snr / (ratio + 1.0) for ratio in interference] if interference else [snr] * len(points)
+        snrs = (
+            [snr * reciprocal(ratio + 1.0) for ratio in interference] if interference else [snr] * len(points)
+        )
         sinrs = [snr * gain for snr, layers in zip(snrs, points, strict=True) for gain in layers]
         sinr = effective_sinr(sinrs, curve.beta) if len(sinrs) > 1 else sinrs[0]
 

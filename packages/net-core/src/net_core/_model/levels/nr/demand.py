@@ -42,10 +42,11 @@ class SchedulingRequests:
 
 @cache
 def _nearest_levels(name: str) -> list[int]:
-    """For each sixteenth of an octave, which holds one level at most, the two from its start on."""
+    """For each sixteenth of an octave, which holds one level at most: the next level, and its step up."""
     levels = LEVELS[name]
     places = [bisect_left(levels, 2**octave * (1 + part / 16)) for octave in range(28) for part in range(16)]
-    return [levels[min(place + step, len(levels) - 1)] for place in places for step in (0, 1)]
+    pairs = [[levels[min(place + step, len(levels) - 1)] for step in (0, 1)] for place in places]
+    return [x for near, far in pairs for x in (near, far - near)]
 
 
 class ReportLevels:
@@ -55,15 +56,15 @@ class ReportLevels:
         )
 
     def rounded_up(self, backlog_bytes: Value) -> Value:
-        near, far = self._table.row((to_bits(to_float(backlog_bytes)) >> 19) - (127 << 4), 2)
-        return where(backlog_bytes == 0, 0, where(backlog_bytes <= near, near, far))
+        near, step = self._table.row((to_bits(to_float(backlog_bytes)) >> 19) - (127 << 4), 2)
+        return where(backlog_bytes == 0, 0, near + minimum(maximum(backlog_bytes - near, 0), 1) * step)
 
 
 class BufferReports:
     """The uplink's demand: the latest BSR in effect, less what has been granted since it was sent."""
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
-        k = direction.k
+        k = self._k = direction.k
         self._requests, self._levels = SchedulingRequests(direction, frame), ReportLevels(direction)
         self._estimate_bytes = k.field("estimate_bytes")
         self._reported_bytes = k.field("reported_bytes")  # the same, by the latest BSR that was heard
@@ -73,8 +74,10 @@ class BufferReports:
     def demand_bytes(self, slot: Slot, backlog_bytes: Value) -> Value:
         """Begin a slot. A robot asks if it has data and no grant is coming."""
         estimate_bytes = self._estimate_bytes
-        for covered_bytes in self._reports.arrivals(slot):
-            estimate_bytes.set(maximum(covered_bytes - self._granted_bytes, 0))
+        arrives, superseded = self._reports.begin()
+        estimate_bytes.set(self._reported_bytes, arrives)
+        for _ in self._k.each(arrives & superseded):
+            estimate_bytes.set(maximum(self._reports.read(slot) - self._granted_bytes, 0))
         estimate_bytes.set(maximum(estimate_bytes, self._requests.answered_bytes(slot)))
         self._requests.ask(slot, (backlog_bytes > 0) & ((estimate_bytes | self._reported_bytes) == 0))
         return estimate_bytes.now

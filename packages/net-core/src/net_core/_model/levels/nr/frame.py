@@ -185,12 +185,19 @@ class DelayLine:
         self._ring.set(to_slot & (MAX_REPORT_SLOTS - 1), value, only)
         self._pending.set(self._pending | (1 << ahead), only)
 
-    def arrivals(self, slot: Slot) -> Iterator[Value]:
-        """Begin a slot, and run the body where a number arrives in it."""
+    def begin(self) -> tuple[Value, Value]:
+        """Begin a slot: whether a number arrives in it, and whether a later one is under way."""
         arrives = (self._pending & 1) != 0
         self._pending.set(self._pending >> 1)
-        for _ in self._k.when(arrives):
-            yield self._ring[slot.number & (MAX_REPORT_SLOTS - 1)]
+        return arrives, self._pending != 0
+
+    def read(self, slot: Slot) -> Value:
+        return self._ring[slot.number & (MAX_REPORT_SLOTS - 1)]
+
+    def arrivals(self, slot: Slot) -> Iterator[Value]:
+        """`begin`, and run the body where a number arrives."""
+        for _ in self._k.when(self.begin()[0]):
+            yield self.read(slot)
 
     def clear(self) -> None:
         self._pending.set(0)

@@ -54,6 +54,23 @@ class Entry(NamedTuple):
         return slot.number + minimum((self.slot_and_format - (slot.number << 16)) >> 16, MAX_ROUND_TRIP_SLOTS)
 
 
+class Head(NamedTuple):
+    """The first waiting block in one word: the low bits of its due slot, and its PRBs, or 0."""
+
+    word: Value
+
+    @classmethod
+    def of(cls, due_slot: Value, prbs: Value) -> "Head":
+        return cls(due_slot << 9 | prbs)
+
+    @property
+    def prbs(self) -> Value:
+        return self.word & 511
+
+    def waited(self, slot: Slot) -> Value:
+        return ((slot.number << 9 | 511) - self.word) >> 9
+
+
 def _count_bits(x: Value) -> Value:
     x -= (x >> 1) & 0x55555555
     x = (x & 0x33333333) + ((x >> 2) & 0x33333333)
@@ -68,7 +85,8 @@ class Harq:
         self._processes = direction.config.mac.harq_processes
         self._ring = [k.array(f"harq_{name}", self._processes) for name in Entry._fields]
         self._first, self._waiting = k.field("harq_first", 0, "half"), k.field("harq_waiting", 0, "half")
-        self._due_slot, self._due_prbs = k.field("harq_due_slot"), k.field("harq_due_prbs", 0, "half")
+        self._head, self._lowest_start = k.field("harq_head"), k.field("harq_lowest_start")
+        self._holds_bytes = k.field("harq_holds_bytes", 0, "half")  # without which that start means nothing
         # Bit n is a block that decoded n slots before `decoded_slot`, and is not yet acknowledged.
         self._decoded_bits, self._decoded_slot = k.field("harq_decoded_bits"), k.field("harq_decoded_slot")
         self._free_slot = k.field("harq_free_slot")
@@ -77,12 +95,12 @@ class Harq:
 
     def due(self, slot: Slot) -> tuple[Value, Value]:
         """The PRBs of the retransmission that is due, or 0, and for how many slots it has been."""
-        waited = slot.number - self._due_slot
-        return where(waited >= 0, self._due_prbs, 0), waited
+        waited = Head(self._head).waited(slot)
+        return where(waited >= 0, Head(self._head).prbs, 0), waited
 
     def has_process(self, slot: Slot) -> Value:
         """For a new block. The next free one is never more than a round trip away."""
-        return (self._waiting < self._processes) & (((self._free_slot - slot.number - 1) & -32) != 0)
+        return ((self._free_slot - slot.number - 1) & -MAX_ROUND_TRIP_SLOTS) != 0
 
     def _place(self, index: Value | int) -> Value:
         place = self._first + index
@@ -102,14 +120,25 @@ class Harq:
             yield self._entry(index)
 
     def _announce(self, slot: Slot, entry: Entry, only: Value | bool = True) -> None:
-        self._due_slot.set(entry.due_slot(slot), only)
-        self._due_prbs.set(where(self._waiting > 0, entry.block.format.prbs, 0), only)
+        prbs = where(self._waiting > 0, entry.block.format.prbs, 0)
+        self._head.set(Head.of(entry.due_slot(slot), prbs).word, only)
+
+    def _hold_up(self, entry: Entry, only: Value | bool = True) -> None:
+        only &= entry.size_bytes > 0
+        self._lowest_start.set(self.decoded_up_to(entry.start), only)
+        self._holds_bytes.set(1, only)
+
+    def _find_lowest_start(self) -> None:
+        self._holds_bytes.set(0)
+        for entry in self._entries():
+            self._hold_up(entry)
 
     def pop(self, slot: Slot) -> Block:
         block = self._entry(0).block
         self._first.set(self._place(1))
         self._waiting.add(-1)
         self._announce(slot, self._entry(0))
+        self._find_lowest_start()
         return block
 
     def push(self, slot: Slot, block: Block, only: Value) -> None:
@@ -117,6 +146,7 @@ class Harq:
         self._store(self._waiting.now, entry, only)
         self._waiting.add(1, only)
         self._announce(slot, entry, only & (self._waiting == 1))
+        self._hold_up(entry, only)
 
     def occupy(self, slot: Slot, decoded: Value) -> None:
         """After a transmission. A decoded block's process is free again after a round trip."""
@@ -125,15 +155,15 @@ class Harq:
         self._decoded_bits.set(bits)
         self._decoded_slot.set(slot.number)
         oldest = (to_bits(to_float(bits & ~(bits >> 1))) >> 23) - 127
-        all_busy = (_count_bits(bits) + self._waiting >= self._processes) & (bits != 0)
-        self._free_slot.set(slot.number + where(all_busy, self._round_trip - oldest, 0))
+        # With no acknowledgement to come, nothing frees a process before a retransmission does.
+        wait = where(bits != 0, self._round_trip - oldest, maximum(-Head(self._head).waited(slot), 0))
+        self._free_slot.set(
+            slot.number + where(_count_bits(bits) + self._waiting >= self._processes, wait, 0)
+        )
 
     def decoded_up_to(self, sent: Value) -> Value:
         """The offset of the first byte that waits here, or else `sent`."""
-        offset = self._k.var(sent)
-        for entry in self._entries():
-            offset.set(earlier(offset, entry.start), entry.size_bytes > 0)
-        return offset.now
+        return where(self._holds_bytes != 0, earlier(sent, self._lowest_start), sent)
 
     def flush(self) -> Iterator[Payload]:
         """Give up on every block that waits, and run the body for each payload."""
@@ -141,7 +171,8 @@ class Harq:
             for _ in self._k.when(entry.size_bytes > 0):
                 yield entry.block.payload
         self._waiting.set(0)
-        self._due_prbs.set(0)
+        self._head.set(0)
+        self._holds_bytes.set(0)
 
     def discard(self, slot: Slot, floor: Value) -> None:
         """Bytes before `floor` have expired: free the processes that hold no others."""
@@ -153,3 +184,4 @@ class Harq:
             kept.add(1, stays)
         self._waiting.set(kept)
         self._announce(slot, self._entry(0))
+        self._find_lowest_start()

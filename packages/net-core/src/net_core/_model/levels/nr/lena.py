@@ -76,6 +76,9 @@ class StrandingRlc:
     def whole(self, decoded: Value) -> Value:
         return decoded
 
+    def discard_us(self, slot: Slot) -> None:
+        pass
+
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
         return iter(())
 

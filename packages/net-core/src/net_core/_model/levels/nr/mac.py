@@ -60,16 +60,12 @@ class Mac:
         self.wake_us = k.var(0)  # when `attend` must next run for this robot
 
     def step(self) -> Arrivals:
-        k = self.k
         for slot in self.frame.slots():
             self.slot(slot)
         self.usage.close()
         if self.background is not None:
             self.background.close(self.direction.clock.length_us)
-        whole = k.var(0)
-        for _ in k.each(True):
-            whole.set(self.whole())
-        arrivals = self.rlc.settle(whole.now)
+        arrivals = self.rlc.settle(self.whole())
         if self.interference is None or self.direction.budget.attachment is None:
             return arrivals
         rise = self.interference.mean_rise(self.direction.budget.attachment.cell)
@@ -86,7 +82,7 @@ class Mac:
         self.scheduler.begin()
         wants = self.wants(slot)
 
-        for _ in k.when(k.any(wants.any)):
+        for _ in k.unless_idle(wants.any):
             # 2. One round for each grant, until the PRBs or the control channel run out.
             draw = self.key.bits(slot.number)
             rounds = Rounds(k, draw, connection.cell if self.interference else None, connection.cells)
@@ -180,7 +176,7 @@ class Mac:
             whole.set(self.whole())
             discarded.set(True)
         self.queue.receive(whole.now, slot.start_us + self.latency_us)  # what waited behind the lost bytes
-        due_us.append(self.rlc.attend(slot))
+        due_us += [self.rlc.attend(slot), self.rlc.discard_us(slot)]
         for _ in self.k.when(discarded):
             self.demand.limit(self.rlc.backlog_bytes.now)
         self.wake_us.set(reduce(minimum, [time_us for time_us in due_us if time_us is not None]))

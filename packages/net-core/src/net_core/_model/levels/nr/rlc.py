@@ -57,8 +57,6 @@ class Rlc:
             with_headers(direction, stack.packet_header_bytes if header_bytes is None else header_bytes)
         )
         self._expiry_us = k.number(expiry_us(direction.config))
-        expires, self._expiring_end = queue.expiring()
-        self._discard_us = k.var(where(expires, self._expiry_us, NEVER_US))
 
     def _resend_bytes(self, slot: Slot) -> Value | int:
         return where(slot.start_us >= self._gap_due_us, self._gap_bytes, 0) if self._acknowledged else 0
@@ -67,9 +65,9 @@ class Rlc:
         """Bring `backlog_bytes` up to date, and return when a timer next falls due."""
         self.backlog_bytes.set(self._queue.unsent_bytes + self._resend_bytes(slot))
         if not self._acknowledged:
-            return self._discard_us.now
+            return self._k.lift(NEVER_US, int)
         waits = (self._gap_bytes > 0) & (slot.start_us < self._gap_due_us)
-        return minimum(where(waits, self._gap_due_us, NEVER_US), self._discard_us)
+        return where(waits, self._gap_due_us, NEVER_US)
 
     def take(self, slot: Slot, room_bytes: Value) -> Payload:
         """A new block's payload, resent bytes first."""
@@ -100,11 +98,14 @@ class Rlc:
             return decoded
         return where(self._gap_bytes > 0, earlier(decoded, self._gap_start), decoded)
 
+    def discard_us(self, slot: Slot) -> Value:
+        """When a message will expire in this step."""
+        return where(self._queue.expiring()[0] & (slot.start_us < self._expiry_us), self._expiry_us, NEVER_US)
+
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
         """Run the body where bytes have expired undelivered, with the offset up to which they have."""
-        due = slot.start_us >= self._discard_us
-        self._expired.set(later(self._expired, self._expiring_end), due)
-        self._discard_us.set(NEVER_US, due)
+        expires, end = self._queue.expiring()
+        self._expired.set(later(self._expired, end), expires & (slot.start_us >= self._expiry_us))
         for _ in self._k.when(self._expired - whole > 0):
             self._k.note("discard", now_us=slot.start_us)
             floor = self._expired.now

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple, Self
 
-from net_core._lanes import Machine, Num, Number, Scope, Value, Var, minimum, to_int, where
+from net_core._lanes import Machine, Num, Number, Scope, Value, Var, maximum, minimum, to_int, where
 
 MAX_METRIC = 1023
 _PRB_MASK = 511
@@ -62,11 +62,11 @@ class Rounds:
         return Bid.of(is_retry, metric, self._tie, prbs)
 
     def _run(self, bid: Bid, goes_on: Callable[[], Value | bool], award: Callable[[Bid], Value]) -> Value:
-        """Each robot's award, or 0 if the rounds end before its own."""
+        """Each robot's award, or 0 if the rounds end before its own. A round too many must award nothing."""
         k, word = self._k, self._k.var(bid.word)
         top = self.shared(self._in_cell(k.max, word))
-        for _ in k.loop_while(lambda _: Bid(top).is_open & goes_on(), None):
-            word.set(award(Bid(top.now)), word == top)
+        for _ in k.until_idle(lambda: Bid(top).is_open & goes_on(), None):
+            word.set(award(Bid(top.now)), word == maximum(top, _PRB_MASK + 1))
             top.set(self._in_cell(k.max, word))
         return where(Bid(word).is_open, 0, word)
 
@@ -75,7 +75,8 @@ class Rounds:
         grants = self.shared(_PRB_MASK if most_grants is None else most_grants)
 
         def award(top: Bid) -> Value:
-            prbs = where(top.is_retry & (top.prbs > free_prbs), 0, minimum(top.prbs, free_prbs))
+            refused = ~top.is_open | (grants == 0) | (top.is_retry & (top.prbs > free_prbs))
+            prbs = where(refused, 0, minimum(top.prbs, free_prbs))
             free_prbs.add(-prbs)
             grants.add(-minimum(prbs, 1))
             return prbs
@@ -89,6 +90,7 @@ class Rounds:
         def award(top: Bid) -> Value:
             one_each = where(sharers > 0, sharers * rbg_prb, 1)
             prbs = minimum(minimum(top.prbs, free_prbs), (free_prbs + one_each - 1) // one_each * rbg_prb)
+            prbs = where(top.is_open, prbs, 0)
             free_prbs.add(-prbs)
             sharers.add(-1)
             return prbs
@@ -100,7 +102,8 @@ class Rounds:
         next_prb = self.shared(0)
 
         def award(top: Bid) -> Value:
-            next_prb.add(top.prbs)
-            return next_prb - top.prbs
+            first_prb = next_prb.now
+            next_prb.add(top.prbs, top.is_open)
+            return first_prb
 
         return self._run(self.bid(0, prbs), lambda: True, award)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from net_core._lanes import Value, Var, clip, maximum, minimum, to_bits, to_float, to_int, where
+from net_core._lanes.maths import reciprocal
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.adaptation import Adaptation
 from net_core._model.levels.nr.frame import Frame, Slot
@@ -46,7 +47,7 @@ class ProportionalFair:
         return (to_bits(bytes_per_prb * self._weight) >> 18) - (107 << 5)
 
     def served(self, size_bytes: Value) -> None:
-        self._weight.set(self._weight / (self._weight * to_float(size_bytes) * self._share + 1.0))
+        self._weight.set(self._weight * reciprocal(self._weight * to_float(size_bytes) * self._share + 1.0))
 
 
 class RoundRobin:
