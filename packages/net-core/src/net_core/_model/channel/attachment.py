@@ -34,8 +34,9 @@ def attach(step: Step) -> Budget:
         hands_over = a3_us < NEVER_US
         target, change_us = where(hands_over, neighbour, target), minimum(change_us, a3_us)
         resume_us = where(hands_over, a3_us + k.number(microseconds(site.interruption_ms)), 0)
-    if phy.link_failure_db is not None:
-        failure_us, recovery_us = _link_failure(step, cells, serving, attached, earlier_resume_us, change_us)
+    monitor = None if phy.link_failure_db is None else _LinkMonitor(step, cells, phy.link_failure_db)
+    if monitor is not None:
+        failure_us, recovery_us = monitor.failure(serving, attached, earlier_resume_us, change_us)
         failed = failure_us < NEVER_US
         hands_over &= ~failed
         target, change_us = where(failed, cells.best, target), minimum(change_us, failure_us)
@@ -46,6 +47,8 @@ def attach(step: Step) -> Budget:
     link_number.add(1, changes)
     resume_us = where(changes, resume_us, earlier_resume_us)
     pause_us.set(where(resume_us == NEVER_US, NEVER_US, maximum(resume_us - length_us, 0)))
+    if monitor is not None:
+        monitor.watch(serving.now, changes, resume_us)
     if site is not None:
         handovers = k.field("handovers")
         handovers.add(1, hands_over)
@@ -81,50 +84,68 @@ def _event_a3(
     led_us = k.array("a3_led_us", cells)
     trigger_us, neighbour = k.var(NEVER_US), k.var(0)
     hysteresis_db, needed_us = k.number(site.hysteresis_db), k.number(microseconds(site.time_to_trigger_ms))
+
+    def lead_db(cell: Value, own: Value) -> list[Value]:
+        """Beyond the hysteresis, as the step begins and ends."""
+        return [where(attached, db[cell] - db[own] - hysteresis_db, 0.0) for db in (began_db, ended_db)]
+
+    def crossing_us(first_db: Value, last_db: Value) -> Value:
+        crosses = (first_db > 0.0) ^ (last_db > 0.0)
+        share = where(crosses, first_db, 0.0) / where(crosses, first_db - last_db, 1.0)
+        return to_int(share * to_float(length_us))
+
+    def carry(cell: Value, last_db: Value, since_us: Value) -> None:
+        led_us.set(cell, where(last_db > 0.0, minimum(length_us - since_us, needed_us), 0))
+
     for _ in k.each(True):
-        own_db, best_db = [array[serving] + hysteresis_db for array in (began_db, ended_db)], k.var(0.0)
+        best_db = k.var(0.0)
         for cell in k.loop(cells):
-            first_db, last_db = began_db[cell] - own_db[0], ended_db[cell] - own_db[1]
-            led, leads = attached & (first_db > 0.0), attached & (last_db > 0.0)
-            share = first_db / where(led ^ leads, first_db - last_db, 1.0)
-            crossing_us = to_int(where(led ^ leads, share, 0.0) * to_float(length_us))
-            since_us, until_us = where(led, -led_us[cell], crossing_us), where(leads, length_us, crossing_us)
+            first_db, last_db = lead_db(cell, serving)
+            led, leads, turn_us = first_db > 0.0, last_db > 0.0, crossing_us(first_db, last_db)
+            since_us, until_us = where(led, -led_us[cell], turn_us), where(leads, length_us, turn_us)
             due_us = maximum(since_us + needed_us, free_us)
             sooner = (due_us < trigger_us) | ((due_us == trigger_us) & (last_db > best_db))
             wins = (led | leads) & (due_us < until_us) & sooner
             trigger_us.set(due_us, wins)
             neighbour.set(cell, wins)
             best_db.set(last_db, wins)
-            led_us.set(cell, where(leads, minimum(length_us - since_us, needed_us), 0))
-        for _ in k.when(trigger_us < NEVER_US):
+            carry(cell, last_db, since_us)
+        for _ in k.when(trigger_us < NEVER_US):  # the timers start again, against the new cell
             for cell in k.loop(cells):
-                led_us.set(cell, 0)
+                first_db, last_db = lead_db(cell, neighbour.now)
+                carry(cell, last_db, maximum(crossing_us(first_db, last_db), trigger_us))
     return trigger_us.now, neighbour.now
 
 
-def _link_failure(
-    step: Step, cells: Cells, serving: Value, attached: Value, free_us: Value, handover_us: Value
-) -> tuple[Value, Value]:
-    """When the robot gives up its link or ends its search, and when it is back on the air. Or `NEVER_US`.
+class _LinkMonitor:
+    """Judges a cell by the SINR of its reference signals, which all cells always send (TS 38.331, 5.3.10)."""
 
-    It judges a cell by the SINR of its reference signals, which every cell always sends (TS 38.331, 5.3.10).
-    """
-    k, phy, parameters, length_us = step.k, step.config.phy, step.parameters, step.clock.length_us
-    assert phy.link_failure_db is not None
-    density = from_db(parameters["gnb_power_dbm"] - parameters["tx_power_dbm"])
-    density *= k.number(REFERENCE_PRB / carrier_prbs(step.config.carrier))
-    least = k.number(10 ** (phy.link_failure_db / 10))
+    def __init__(self, step: Step, cells: Cells, least_db: float) -> None:
+        k, parameters = step.k, step.parameters
+        self._step, self._cells, self._least = step, cells, k.number(10 ** (least_db / 10))
+        self._density = from_db(parameters["gnb_power_dbm"] - parameters["tx_power_dbm"])
+        self._density *= k.number(REFERENCE_PRB / carrier_prbs(step.config.carrier))
+        self._failing_us = k.field("failing_us")
 
-    def is_good(cell: Value) -> Value:
-        others = [where(cell == other, 0.0, cells.snrs[other]) for other in range(cells.snrs.length)]
-        return cells.snrs[cell] * density >= (sum(others[1:], others[0]) * density + 1.0) * least
+    def _is_good(self, cell: Value) -> Value:
+        snrs, density = self._cells.snrs, self._density
+        others = [where(cell == other, 0.0, snrs[other]) for other in range(snrs.length)]
+        return snrs[cell] * density >= (sum(others[1:], others[0]) * density + 1.0) * self._least
 
-    searches, found = free_us == NEVER_US, is_good(cells.best)
-    failing_us, failing = k.field("failing_us"), attached & ~searches & ~is_good(serving)
-    due_us = free_us + k.number(microseconds(phy.link_failure_ms)) - failing_us
-    fails = failing & (due_us < minimum(length_us, handover_us))
-    goes_on = failing & ~fails & (handover_us == NEVER_US)
-    failing_us.set(where(goes_on, failing_us + maximum(length_us - free_us, 0), 0))
-    count(k, "", link_failures=to_int(fails))
-    change_us = where(fails, due_us, where(attached & searches & found, 0, NEVER_US))
-    return change_us, where(found, change_us + k.number(microseconds(phy.reestablishment_ms)), NEVER_US)
+    def failure(
+        self, serving: Value, attached: Value, free_us: Value, handover_us: Value
+    ) -> tuple[Value, Value]:
+        """When the robot gives up its link or ends its search, and when it is on the air. Or `NEVER_US`."""
+        k, phy, length_us = self._step.k, self._step.config.phy, self._step.clock.length_us
+        searches, found = free_us == NEVER_US, self._is_good(self._cells.best)
+        due_us = free_us + maximum(k.number(microseconds(phy.link_failure_ms)) - self._failing_us, 0)
+        fails = attached & ~self._is_good(serving) & (due_us < minimum(length_us, handover_us))
+        count(k, "", link_failures=to_int(fails))
+        change_us = where(fails, due_us, where(attached & searches & found, 0, NEVER_US))
+        return change_us, where(found, change_us + k.number(microseconds(phy.reestablishment_ms)), NEVER_US)
+
+    def watch(self, serving: Value, is_new: Value, resume_us: Value) -> None:
+        """T310 runs while the link that ends the step is bad, and on the air."""
+        step, before_us = self._step, where(is_new, 0, self._failing_us)
+        failing = step.healthy & ~self._is_good(serving)
+        self._failing_us.set(where(failing, before_us + maximum(step.clock.length_us - resume_us, 0), 0))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from net_core._config.config import NRConfig
+from net_core._config.nr import data_symbols
 from net_core._config.site import background_users
 from net_core._lanes import Machine, Value, maximum, minimum, to_float, to_int, where
 from net_core._lanes.draws import Key
@@ -13,7 +14,6 @@ from net_core._model.traffic.queue import NEVER_US, Queue
 
 KEY_FRAME_EVERY, KEY_FRAME_WEIGHT, FRAME_SPREAD = 30, 5.0, 0.2
 MAX_BUFFER_BYTES = 2**28
-_MOST_AT_ONCE = 4  # any more bursts that are due come at the next call
 
 
 class Sources:
@@ -42,6 +42,11 @@ class Sources:
         self._column, self._users, self._periods_us, self._sizes = column, users, periods_us, sizes
         self._held_bursts = [max(config.timeout_ms / user.period_ms, 2 * KEY_FRAME_WEIGHT) for user in users]
 
+        # Twice the bursts between two slots, so that those left for the next call cannot pile up.
+        symbols = data_symbols(config.carrier, direction == "uplink")
+        gap_us = len(symbols) * (1000 >> config.carrier.numerology) / sum(map(bool, symbols))
+        self._most_at_once = k.number(2 + math.ceil(2 * gap_us / min(periods_us)))
+
         first = key.fold(k.robot).fold("first burst")
         sends = column("sends", [user.direction == direction for user in users], int) != 0
         first_us = to_int(first.uniform(0) * to_float(column("first periods", periods_us, int)))
@@ -50,7 +55,7 @@ class Sources:
 
     def arrive(self, now_us: Value) -> None:
         k, column, queue = self._k, self._column, self._queue
-        for _ in k.loop_while(lambda _: now_us >= self.due_us, _MOST_AT_ONCE):
+        for _ in k.loop_while(lambda _: now_us >= self.due_us, self._most_at_once):
             bursty, video = (
                 column(kind, [user.traffic == kind for user in self._users], int) != 0
                 for kind in ("bursty", "video")

@@ -20,7 +20,7 @@ class Outages:
     def __init__(self, direction: Direction, frame: Frame) -> None:
         k, parameters = direction.k, direction.parameters
         self._k, self._key = k, direction.episode_key.fold("outages")
-        self._mean_us = 1e6 / maximum(parameters["outage_rate_hz"], 1e-9)
+        self._per_us = parameters["outage_rate_hz"] * 1e-6
         self._length_us = to_microseconds(parameters["outage_ms"])
         self._draws, self._begins = k.field("outage_draws"), k.field("outage_begins", 0, "half")
         self.next_us, self.end_us = frame.timer("outage_next_us", 0), frame.timer("outage_end_us", 0)
@@ -31,9 +31,10 @@ class Outages:
             k.note("outage", self._begins != 0, now_us=self.next_us)
             self.end_us.set(self.next_us + self._length_us, self._begins != 0)
             draw = self._key.fold(k.visible_index).uniform(self._draws)
-            calm_us = log2(1.0 - draw) * -math.log(2) * self._mean_us
-            self._begins.set(to_int(calm_us < _LONGEST_CALM_US))
-            self.next_us.add(to_int(minimum(maximum(calm_us, 1.0), _LONGEST_CALM_US)))
+            hazard = maximum(log2(1.0 - draw) * -math.log(2), 0.0)
+            self._begins.set(to_int(hazard < self._per_us * _LONGEST_CALM_US))  # never at a rate of 0
+            calm_us = where(self._begins != 0, hazard / maximum(self._per_us, 1e-18), _LONGEST_CALM_US)
+            self.next_us.add(maximum(to_int(calm_us), 1))
             self._draws.add(1)
 
 
