@@ -1,4 +1,4 @@
-"""Sites for the tests. Their carrier has four groups, so that each compiles quickly."""
+"""Sites for the tests. Configs that differ only in numbers share a kernel."""
 
 from dataclasses import replace
 
@@ -19,7 +19,9 @@ from net_core import (
     StackConfig,
 )
 
-CARRIER = CarrierConfig(n_prb=46, rbg_prb=12)
+CARRIER = CarrierConfig(n_prb=46)
+# Every grant takes all of it, so a robot with a full queue shows by its airtime when it is on the air.
+NARROW = CarrierConfig(duplex="fdd", n_prb=10, rbg_prb=10)
 FLOOR_M = (0, 90), (0, 90), 1.5
 
 # Settings of `NRConfig` that use every part of a site, and hand over often.
@@ -57,6 +59,17 @@ def build(config, envs, robots, **options):
 
 def on_the_axis(envs, *x_m):
     return torch.tensor([[x, 0.0] for x in x_m]).repeat(envs, 1, 1)
+
+
+def saturate(net, steps):
+    """Keep all queues full through `steps` of inputs. Returns the ms on `NARROW`, as [up or down, step, E, R]."""
+    full, airtimes_s = torch.full((net.num_envs, net.num_robots), 10**6), []
+    for inputs in steps:
+        net.step(**{"poses": None} | inputs, send_bytes=full, dl_send_bytes=full)
+        counts = net.counters()
+        airtimes_s.append(torch.stack([counts["airtime_s"], counts["dl_airtime_s"]]))
+    totals_ms = torch.stack(airtimes_s, 1) * (1000 * 14 / 13)
+    return totals_ms.diff(dim=1, prepend=0 * totals_ms[:, :1])
 
 
 CROWD = replace(

@@ -1,21 +1,14 @@
-"""Several cells: schedulers, interference, power control and handovers."""
+"""Several cells: schedulers, interference, link adaptation and power control."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from sites import CARRIER, PAIR, PLAIN, build, on_the_axis
 
-from net_core import (
-    ChannelConfig,
-    MacConfig,
-    NRConfig,
-    PhyConfig,
-    RadioConfig,
-    SiteConfig,
-    StackConfig,
-)
+from net_core import NRConfig, PhyConfig, RadioConfig, SiteConfig
 
 
 def test_a_site_of_one_cell_gives_the_bits_of_no_site(traffic, assert_same_bits):
@@ -74,123 +67,110 @@ def test_a_busy_neighbour_interferes_as_the_geometry_says(prefix):
     assert (net.cell_counters()[f"{prefix}resource_use"][0] > 0.95).all()  # each cell has its own scheduler
 
 
-def test_only_the_same_slot_interferes():
-    net = build(PAIR, 1, 2)
-    for t in range(60):
-        send = torch.tensor([[t % 6 == 0, t % 6 == 3]]) * 2000
-        out = net.step(on_the_axis(1, 20, 45), send_bytes=send, dl_send_bytes=send)
-        if t == 0:
-            first = out
-        assert torch.equal(out["sinr_db"], first["sinr_db"]) and torch.equal(
-            out["dl_sinr_db"], first["dl_sinr_db"]
-        )
-    assert (net.counters()["delivered"] == 10).all()
+FLAT_PAIR = replace(
+    PAIR, carrier=replace(CARRIER, fading=False), phy=PhyConfig(target_bler=0.001, outer_loop=False)
+)
 
 
-def test_narrow_grants_at_the_cell_edge_miss_each_other():
-    net = build(PAIR, 8, 2)
+@pytest.mark.parametrize("prefix", ["", "dl_"])
+def test_only_the_same_slot_and_the_same_prbs_interfere(prefix):
+    """At the edge, where a collision costs some 20 dB: wide grants at once, in turn, and narrow ones at once."""
+    net, sizes = build(FLAT_PAIR, 3, 2), torch.tensor([[6000], [6000], [40]])
     for t in range(200):
-        net.step(on_the_axis(8, 29, 31), send_bytes=torch.full((8, 2), 1500 * (t < 150)))
-    assert (net.counters()["delivered"] == 150).all()
-    for _ in range(100):
-        out = net.step(on_the_axis(8, 29, 31), dl_send_bytes=torch.full((8, 2), 40))
-    assert out["dl_sinr_db"].mean() > 40 + 90 - 40 - 35 * np.log10(29) - 8  # a collision costs 31 dB
+        sends = torch.tensor([[0, 0], [0, 10], [0, 0]]) == t % 20
+        net.step(on_the_axis(3, 29, 31), **{f"{prefix}send_bytes": sizes * sends})
+    errors, delivered = (net.counters()[prefix + name] for name in ("block_errors", "delivered"))
+    assert (errors[0] >= 10).all() and not errors[1:].any() and (delivered[1:] == 10).all()
 
 
-def test_the_expected_interference_fades_and_stays_behind_in_a_handover():
-    net, clear_db = build(PAIR, 1, 2), 23 + 90 - 40 - 35 * np.log10(20)
-    for _ in range(20):
-        out = net.step(on_the_axis(1, 20, 40), send_bytes=torch.full((1, 2), 6000))
-    assert (out["sinr_db"] < clear_db - 5).all()
-    while not out["handovers"][0, 0]:
-        out = net.step(on_the_axis(1, 40, 40))
-    assert out["sinr_db"][0, 0] == pytest.approx(clear_db, abs=0.01) and out["sinr_db"][0, 1] < clear_db - 1
-    for _ in range(250):
-        out = net.step(on_the_axis(1, 40, 40))
-    assert out["sinr_db"][0, 1] == pytest.approx(clear_db, abs=0.01)
+def test_the_expected_interference_halves_in_50_ms_and_is_that_of_the_serving_cell():
+    net, clear_db = build(FLAT_PAIR, 1, 2), 23 + 90 - 40 - 35 * np.log10(20)
+
+    def ratios(steps, x_m, size_bytes):
+        for _ in range(steps):
+            out = net.step(on_the_axis(1, x_m, 40), send_bytes=torch.tensor([[0, size_bytes]]))
+        return 10 ** ((clear_db - out["sinr_db"][0]) / 10) - 1
+
+    loud = ratios(50, 20, 1500)  # the first robot only listens
+    assert loud[0] > 1 and abs(loud[1]) < 1e-3
+    assert (ratios(2, 20, 0)[0] / ratios(5, 20, 0)[0]).item() == pytest.approx(4, rel=0.02)
+    assert ratios(50, 20, 1500)[0] > 1 and abs(ratios(10, 40, 1500)[0]) < 1e-3  # after a handover
 
 
-def drive(config, envs=64):
-    """From one cell to the other at 5 m/s, sending both ways in every step. Then the queues drain."""
-    net, x_m, outs = build(config, envs, 1), [*np.arange(10, 50, 0.1), *[50] * 50], []
-    for t, x in enumerate(x_m):
-        send = torch.full((envs, 1), 1500 * (t < 400))
-        outs.append(net.step(on_the_axis(envs, float(x)), send_bytes=send, dl_send_bytes=send))
-    return (
-        net,
-        x_m,
-        {
-            name: torch.stack([out[name] for out in outs])[:, :, 0]
-            for name in ("serving_cell", "handovers", "delivered", "dl_delivered")
-        },
+def third_robot(step_ms, period_ms, envs, seconds):
+    """The downlink's block error rate and SINR of a robot with 100 B in each period, beside two full cells."""
+    config = NRConfig(
+        control_step_ms=step_ms,
+        downlink=True,
+        radio=RadioConfig(noise_dbm=-101.4, shadowing_db=0, gnb_power_dbm=24),
+        site=SiteConfig(gnb_positions_m=[(x_m, 0, 8) for x_m in (0, 60, 120)]),
     )
+    net = build(config, envs, 3)
+    for now_ms in range(0, seconds * 1000, step_ms):
+        sizes = torch.tensor([100 * (now_ms % period_ms == 0), 10_000 * step_ms, 10_000 * step_ms])
+        out = net.step(on_the_axis(envs, 25, 40, 110), dl_send_bytes=sizes.repeat(envs, 1))
+    assert (net.cell_counters()["dl_resource_use"][:, 1:] > 0.99).all()
+    errors, blocks = (net.counters()[name][:, 0].sum() for name in ("dl_block_errors", "dl_blocks"))
+    return (errors / blocks).item(), out["dl_sinr_db"][:, 0]
 
 
-def test_a_robot_hands_over_once_where_the_geometry_says_and_loses_nothing():
-    net, x_m, outs = drive(PAIR)
-    ratio = 10 ** (3 / 35)  # of the distances at which the neighbour leads by the hysteresis
-    # The log-distance model takes the mean along the step, half a stride behind the pose.
-    step = int(np.argmax(np.array(x_m) - 0.05 > 60 * ratio / (1 + ratio))) + 100 // 20
-    expected = (torch.arange(len(x_m)) >= step).int()[:, None].expand(-1, 64)
-    assert torch.equal(outs["serving_cell"], expected) and torch.equal(outs["handovers"], expected)
-    counts = net.counters()
-    for prefix in ("", "dl_"):
-        assert (counts[f"{prefix}delivered"] == 400).all()
-        # Off the air for 40 ms. What was sent just before may still arrive in the first of those steps.
-        assert (
-            not outs[f"{prefix}delivered"][step + 1].any()
-            and outs[f"{prefix}delivered"][step + 2].float().mean() > 0.5
-        )
-    cells = net.cell_counters()
-    assert (cells["robots"] == torch.tensor([0, 1])).all() and (cells["airtime_s"] > 0).all()
-    torch.testing.assert_close(cells["airtime_s"].sum(1), counts["airtime_s"][:, 0])
-
-
-def test_a_handover_loses_the_waiting_blocks_in_unacknowledged_mode():
-    config = replace(
-        PAIR,
-        stack=StackConfig(rlc="unacknowledged"),
-        mac=MacConfig(max_transmissions=16),
-        phy=PhyConfig(target_bler=0.4),
+@pytest.mark.parametrize(("period_ms", "envs", "seconds"), [(1000, 40, 15), (100, 20, 8), (10, 10, 3)])
+def test_a_quiet_robot_measures_interference_and_meets_the_error_target(period_ms, envs, seconds):
+    errors, sinr_db = third_robot(min(period_ms, 100), period_ms, envs, seconds)
+    own, *others = 10 ** ((24 + 101.4 - 40 - 35 * np.log10(np.hypot([25, 35, 95], 8))) / 10)
+    assert sinr_db.tolist() == pytest.approx(
+        [10 * np.log10(own / (1 + sum(others) * 10 / 51))] * envs, abs=0.1
     )
-    net, _, outs = drive(config)
-    lost = net.counters()["lost"] + net.counters()["dl_lost"]
-    assert outs["handovers"].max() == 1 and lost.sum() > 0 and lost.max() <= 4
-    net.reset()
-    net.randomize(gnb_positions_m=((0, 0, 0), (600, 0, 0)))
-    for _ in range(400):
-        net.step(on_the_axis(64, 35), send_bytes=torch.full((64, 1), 1500))
-    assert net.counters()["lost"].sum() == 0  # without a handover
+    assert errors == pytest.approx(0.1, abs=0.04)
 
 
-def test_a_short_lead_triggers_nothing():
-    net = build(PAIR, 1, 1)
-    cells = [net.step(on_the_axis(1, x))["serving_cell"].item() for x in ([20] + [40] * 6) * 3 + [40]]
-    assert cells == [0] * 21 + [1]
+def test_block_errors_do_not_follow_the_control_period():
+    assert third_robot(10, 100, 20, 4)[0] == pytest.approx(third_robot(100, 100, 20, 4)[0], abs=0.01)
 
 
-def test_power_control_compensates_a_fraction_of_the_path_loss():
-    site = SiteConfig(gnb_positions_m=[(0, 0, 0)], p0_dbm=-70, path_loss_compensation=0.7)
+@cache
+def seven_loaded_cells(antennas):
+    ring_m = [(60 * np.cos(angle), 60 * np.sin(angle), 8) for angle in np.arange(6) * np.pi / 3]
+    config = NRConfig(
+        downlink=True,
+        radio=RadioConfig(noise_dbm=-101.4),
+        phy=PhyConfig(target_bler=0.01, rx_antennas=antennas),
+        site=SiteConfig(gnb_positions_m=[(0, 0, 8), *ring_m]),
+    )
+    net, sizes = build(config, 8, 28), torch.full((8, 28), 20_000)
+    poses = torch.rand(8, 28, 2, generator=torch.Generator().manual_seed(0)) * 150 - 75
+    for _ in range(60):
+        out = net.step(poses, send_bytes=sizes, dl_send_bytes=3 * sizes)
+    assert min(net.cell_counters()[f"{prefix}resource_use"].mean() for prefix in ("", "dl_")) > 0.75
+    return net.counters(), out["dl_sinr_db"] - 10 * np.log10(51 / 10)
+
+
+@pytest.mark.parametrize(("antennas", "prefix"), [(1, ""), (2, ""), (2, "dl_")])
+def test_seven_loaded_cells_meet_a_low_error_target(antennas, prefix):
+    counts, _ = seven_loaded_cells(antennas)
+    assert 0.005 < counts[f"{prefix}block_errors"].sum() / counts[f"{prefix}blocks"].sum() < 0.015
+
+
+def test_with_one_antenna_the_downlink_misses_a_low_target_only_at_the_edge():
+    """There even MCS 0 fails in the fades, and a base station cannot narrow its power as a robot does."""
+    counts, sinr_db = seven_loaded_cells(1)
+    inner, edge = (
+        counts["dl_block_errors"][x].sum() / counts["dl_blocks"][x].sum() for x in (sinr_db > 6, sinr_db < 3)
+    )
+    assert 0.005 < inner < 0.015 < edge
+
+
+@pytest.mark.parametrize(("p0_dbm", "compensation"), [(-70, 0.7), (-85, 0.9)])
+def test_power_control_compensates_a_fraction_of_the_path_loss(p0_dbm, compensation):
+    site = SiteConfig(gnb_positions_m=[(0, 0, 0)], p0_dbm=p0_dbm, path_loss_compensation=compensation)
     net, x_m = build(replace(PLAIN, site=site, downlink=False), 3, 1), torch.tensor([5.0, 20.0, 140.0])
     for _ in range(50):
         net.step(torch.stack([x_m, 0 * x_m], 1)[:, None], send_bytes=torch.full((3, 1), 30_000))
     counts = net.counters()
-    whole_dbm = -70 + 0.7 * (40 + 35 * x_m.log10()) + 10 * np.log10(2 * 46)  # in all 46 PRBs of 360 kHz
+    whole_dbm = (
+        p0_dbm + compensation * (40 + 35 * x_m.log10()) + 10 * np.log10(2 * 46)
+    )  # in all 46 PRBs of 360 kHz
     used_dbm = 10 * (counts["energy_j"] / counts["airtime_s"])[:, 0].log10() + 30
     assert used_dbm[:2].tolist() == pytest.approx(whole_dbm[:2].tolist(), abs=0.01)
     full_j = 0.2 * 50 * 8 * 13 / 14 * 0.0005  # 23 dBm in every uplink slot
     assert whole_dbm[2] > 23 + 3 and 0.9 * full_j < counts["energy_j"][2] <= full_j
-
-
-@pytest.mark.parametrize(("sight", "ratio"), [(False, 0.0), (True, 10**0.7)])
-def test_fading_is_rician_in_line_of_sight(sight, ratio):
-    from scipy import stats
-
-    site = SiteConfig(gnb_positions_m=[(0, 0, 8)], channel=ChannelConfig(model="InF-SH", line_of_sight=sight))
-    net = build(NRConfig(control_step_ms=2.5, carrier=CARRIER, site=site), 200, 20, backend="reference")
-    net.step(on_the_axis(200, *[30] * 20))
-    codes = net.state_dict()["uplink.pending_gains_0"].numpy().view(np.uint8).ravel().astype(np.int32)
-    for code in np.quantile(codes, [0.01, 0.1, 0.5, 0.9]).astype(np.int32):
-        gain = np.int32((code + (104 << 3)) << 20).view(np.float32)  # the lowest gain with that report
-        expected = stats.rice.cdf(np.sqrt(2 * (ratio + 1) * gain), np.sqrt(2 * ratio))
-        assert np.mean(codes < code) == pytest.approx(expected, rel=0.2, abs=0.002)

@@ -1,15 +1,26 @@
 """A site's propagation: against Sionna's TR 38.901, against geometry, and from maps."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 from sionna.phy import config as sionna_config
 from sionna.phy.channel import tr38901
-from sites import BUSY_SITE, CARRIER
+from sites import BUSY_SITE, CARRIER, NARROW, build
 
-from net_core import Box, CarrierConfig, ChannelConfig, NetModule, NRConfig, RadioMap, SiteConfig
+from net_core import (
+    Box,
+    CarrierConfig,
+    ChannelConfig,
+    NetModule,
+    NRConfig,
+    PhyConfig,
+    RadioConfig,
+    RadioMap,
+    SiteConfig,
+)
 from net_core._standards.scenarios import SCENARIOS
 from net_core._tools.survey import survey
 
@@ -165,6 +176,56 @@ def test_robots_shadow_each_other_but_a_faulty_one_does_not():
     extra_db = alone_db - net.step(poses, torch.tensor([[0] * 6, [9, 0, 0, 0, 0, 0]]))["sinr_db"].numpy()
     np.testing.assert_allclose(extra_db[0], [0, 6, 12, 0, 0, 0], atol=1e-4)
     np.testing.assert_allclose(extra_db[1, 1:], [0, 6, 0, 0, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("radius_m", "height_m", "blockers"),
+    [(0.4, 2, 1), (1.1, 2, 2), (0.2, 2, 0), (0.4, 2.9, 1), (0.4, 3.1, 2)],
+)
+def test_a_robot_blocks_a_path_within_its_radius_and_below_its_top(radius_m, height_m, blockers):
+    """The first robot's path is 1.5 m high at x = 35 and 36, and 3 m at x = 20."""
+    config = site(
+        [(0, 0, 5)], model="InF-HH", robot_loss_db=4, robot_radius_m=radius_m, robot_height_m=height_m
+    )
+    config, poses = (
+        replace(config, control_step_ms=1),
+        torch.tensor([[[40, 0, 1], [35, 0.3, 1], [36, -1, 1], [20, 0, 1]]]),
+    )
+    sinr_db = NetModule("L2", 1, 4, "cpu", config, "reference").step(poses)["sinr_db"][0, 0].item()
+    assert survey(config, poses.numpy()).snr_db[0, 0, 0] - sinr_db == pytest.approx(4 * blockers, abs=1e-3)
+
+
+@cache
+def block_error_rates(k_db, snrs_db, side=1):
+    """Of one fixed format, in fast and flat fading. On the side -1, a curtain hides the base station."""
+    curtain = Box(low_m=(-0.6, -1, -1), high_m=(-0.5, 1, 1), loss_db=0.001)
+    channel = ChannelConfig(line_of_sight=True, rician_k_db=k_db, obstacles=(curtain,))
+    config = NRConfig(
+        radio=RadioConfig(shadowing_db=0),
+        carrier=replace(NARROW, min_speed_mps=50, delay_spread_ns=0),
+        phy=PhyConfig(max_mcs=0, outer_loop=False),
+        site=SiteConfig(gnb_positions_m=[(0, 0, 0)], channel=channel),
+    )
+    net, poses = build(config, len(snrs_db), 1), torch.zeros(len(snrs_db), 1, 2)
+    poses[:, 0, 0] = side * 10 ** ((BUDGET_DB - 40 - torch.tensor(snrs_db)) / 35)
+    for _ in range(100):
+        net.step(poses, send_bytes=torch.full((len(snrs_db), 1), 10_000))
+    return (net.counters()["block_errors"] / net.counters()["blocks"])[:, 0].numpy()
+
+
+@pytest.mark.parametrize(
+    ("k_db", "side", "ratio"), [(None, 1, 10**0.7), (3, 1, 10**0.3), (12, 1, 10**1.2), (12, -1, 0)]
+)
+def test_fading_is_rician_in_line_of_sight_and_rayleigh_behind_a_box(k_db, side, ratio):
+    from scipy import stats
+
+    grid_db, snrs_db = tuple(np.arange(-12, 2, 0.25)), (-5.0, -3.0, 0.0, 3.0)
+    curve = block_error_rates(40, grid_db)  # next to no fading
+    assert curve[0] > 0.99 and curve[-1] < 0.001
+    amplitudes = stats.rice.ppf((np.arange(4000) + 0.5) / 4000, np.sqrt(2 * ratio))
+    gains_db = 10 * np.log10(amplitudes**2 / (2 * ratio + 2))
+    expected = np.interp(np.add.outer(snrs_db, gains_db), grid_db, curve).mean(1)
+    np.testing.assert_allclose(block_error_rates(k_db, snrs_db, side), expected, rtol=0.12, atol=0.002)
 
 
 def test_the_engine_sees_the_surveyed_channel(traffic):

@@ -1,8 +1,12 @@
 """A site's settings: in files, refused, and drawn by `net-core coverage`."""
 
+import re
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
-from sites import CROWD, MAP, PAIR, SITES, build
+from sites import CROWD, MAP, PAIR, SITES, build, on_the_axis
 
 from net_core import (
     BackgroundConfig,
@@ -11,6 +15,7 @@ from net_core import (
     ChannelConfig,
     NetModule,
     NRConfig,
+    PhyConfig,
     RadioConfig,
     SiteConfig,
     load_config,
@@ -124,3 +129,27 @@ def test_coverage_draws_a_config_and_sums_it_up(tmp_path, capsys):
         with pytest.raises(SystemExit):
             main(["coverage", *arguments.split(), "--out", str(tmp_path / "other.png")])
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("numerology", "antennas"), [(0, 1), (1, 2)])
+def test_coverage_gives_the_engines_levels_with_a_noise_figure(numerology, antennas, tmp_path, capsys):
+    config = replace(
+        PAIR,
+        radio=RadioConfig(shadowing_db=0, noise_figure_db=9),
+        carrier=CarrierConfig(numerology=numerology, n_prb=46),
+        phy=PhyConfig(rx_antennas=antennas),
+    )
+    save_config(tmp_path / "pair.toml", config)
+    spot = "--area-m 19.99 20.01 -0.01 0.01 --height-m 0 --samples 2"
+    main(["coverage", str(tmp_path / "pair.toml"), "--out", str(tmp_path / "map.png"), *spot.split()])
+    said = capsys.readouterr().out
+    downlink_db, uplink_db = map(float, re.findall(r"median (\S+) dB", said))
+    noise_dbm = -174 + 10 * np.log10(1.8e6 * 2**numerology) + 9
+    assert uplink_db == pytest.approx(23 - 40 - 35 * np.log10(20) - noise_dbm, abs=0.06)
+    assert ("2 antennas add 3.0 dB" in said) == (antennas == 2)
+
+    net = build(config, 1, 2)
+    for _ in range(50):
+        out = net.step(on_the_axis(1, 20, 45), dl_send_bytes=torch.tensor([[0, 10**6]]))
+    assert out["sinr_db"][0, 0] == pytest.approx(uplink_db, abs=0.06)
+    assert out["dl_sinr_db"][0, 0] - 10 * np.log10(46 / 10) == pytest.approx(downlink_db, abs=0.1)

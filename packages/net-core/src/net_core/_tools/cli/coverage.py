@@ -1,7 +1,7 @@
 """Draw a config's SINR and serving cells over the floor.
 
-The maps show one episode's channel, without fading or other robots. The downlink's SINR is at full load:
-every cell sends in every resource block.
+The maps show one episode's channel at one antenna, without fading or other robots. The downlink's SINR is at
+full load: every cell sends in every resource block.
 """
 
 import argparse
@@ -56,6 +56,10 @@ def run(args: argparse.Namespace) -> None:
     }
     for name, db in levels_db.items():
         print("{}: 5% below {:.1f} dB, median {:.1f} dB".format(name, *np.quantile(db, [0.05, 0.5])))
+    if (antennas := config.phy.rx_antennas) > 1:
+        print(
+            f"Those are at one antenna: {antennas} antennas add {10 * np.log10(antennas):.1f} dB to one layer"
+        )
     shares = [f"{cell}: {np.mean(serving == cell):.0%}" for cell in range(snr_db.shape[-1])]
     print(f"Floor served by each cell: {', '.join(shares)}", flush=True)
     figure = _draw(config, area_m, serving, levels_db, found.gnb_positions_m[0])
