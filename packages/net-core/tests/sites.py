@@ -62,7 +62,7 @@ def on_the_axis(envs, *x_m):
 
 
 def saturate(net, steps):
-    """Keep all queues full through `steps` of inputs. Returns the ms on `NARROW`, as [up or down, step, E, R]."""
+    """Keep all queues full through `steps` of inputs. Returns the ms on air: [up or down, step, E, R]."""
     full, airtimes_s = torch.full((net.num_envs, net.num_robots), 10**6), []
     for inputs in steps:
         net.step(**{"poses": None} | inputs, send_bytes=full, dl_send_bytes=full)

@@ -74,13 +74,22 @@ FLAT_PAIR = replace(
 
 @pytest.mark.parametrize("prefix", ["", "dl_"])
 def test_only_the_same_slot_and_the_same_prbs_interfere(prefix):
-    """At the edge, where a collision costs some 20 dB: wide grants at once, in turn, and narrow ones at once."""
+    """At the cell edge: wide grants at once, wide grants in turn, and narrow grants at once."""
     net, sizes = build(FLAT_PAIR, 3, 2), torch.tensor([[6000], [6000], [40]])
     for t in range(200):
         sends = torch.tensor([[0, 0], [0, 10], [0, 0]]) == t % 20
         net.step(on_the_axis(3, 29, 31), **{f"{prefix}send_bytes": sizes * sends})
     errors, delivered = (net.counters()[prefix + name] for name in ("block_errors", "delivered"))
     assert (errors[0] >= 10).all() and not errors[1:].any() and (delivered[1:] == 10).all()
+
+
+def test_cells_share_one_grid_of_groups():
+    """Of three groups, the second cell starts at the second. So its two never reach the first cell's one."""
+    config = replace(FLAT_PAIR, carrier=replace(FLAT_PAIR.carrier, n_prb=48, rbg_prb=16, usable_share=2 / 3))
+    net, sizes = build(config, 1, 2), torch.tensor([[40, 20_000]])
+    for t in range(200):
+        net.step(on_the_axis(1, 29, 31), dl_send_bytes=sizes * (t % 20 == 0))
+    assert net.counters()["dl_block_errors"][0, 0] == 0 and net.counters()["dl_delivered"][0, 0] == 10
 
 
 def test_the_expected_interference_halves_in_50_ms_and_is_that_of_the_serving_cell():
@@ -98,7 +107,7 @@ def test_the_expected_interference_halves_in_50_ms_and_is_that_of_the_serving_ce
 
 
 def third_robot(step_ms, period_ms, envs, seconds):
-    """The downlink's block error rate and SINR of a robot with 100 B in each period, beside two full cells."""
+    """The downlink's block error rate and SINR with 100 B in each period, beside two full cells."""
     config = NRConfig(
         control_step_ms=step_ms,
         downlink=True,

@@ -166,7 +166,7 @@ def test_a_failure_loses_the_waiting_blocks_of_unacknowledged_mode_but_an_outage
 ):
     net, sizes = build(troubled(site, MODES[1], link_failure_db=least_db), 50, 1), torch.full((50, 1), 9000)
     for t in range(200):
-        net.step(on_the_axis(50, 5 if t % 10 < 5 else 45), send_bytes=sizes, dl_send_bytes=sizes)
+        net.step(on_the_axis(50, 25 if t % 10 < 5 else 38), send_bytes=sizes, dl_send_bytes=sizes)
     assert [net.counters()[name].any() for name in ("link_failures", "lost", "dl_lost")] == [loses] * 3
 
 

@@ -71,7 +71,7 @@ def test_handovers_do_not_follow_the_control_period():
     for step_ms in (10, 100):
         net = build(replace(three_cells(step_ms), radio=RadioConfig(shadowing_db=6)), 20, 8)
         for end_ms in range(step_ms, 10_001, step_ms):
-            angles = torch.arange(8) * np.pi / 4 + end_ms / 5000  # 5 m/s
+            angles = torch.arange(8) * np.pi / 4 + max(end_ms, 100) / 5000  # 5 m/s, from one first pose
             out = net.step(torch.stack([35 + 25 * angles.cos(), 25 * angles.sin()], 1).repeat(20, 1, 1))
         counts.append(out["handovers"])
     assert counts[0].sum() > 100 and (counts[0] == counts[1]).float().mean() > 0.97

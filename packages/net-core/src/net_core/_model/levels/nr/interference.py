@@ -59,7 +59,9 @@ class Interference:
         k, cells = direction.k, connection.cells
         self._k, self._uplink, self._frame, self._connection = k, direction.uplink, frame, connection
         self._snrs, self._cells = attachment.snrs, range(cells)
-        self._first_prbs = k.table("first PRBs", [n * frame.pattern.n_prb // cells for n in self._cells], int)
+        rbg_prb = direction.config.carrier.rbg_prb or 1
+        first_prbs = [n * frame.pattern.n_prb // cells // rbg_prb * rbg_prb for n in self._cells]
+        self._first_prbs = k.table("first PRBs", first_prbs, int)
         # Upward, each cell's interference over its noise. Downward, its mean density over that of `snr`.
         self._means = [k.field(f"mean_interference_{cell}", 0.0, "env") for cell in self._cells]
         self._memory = k.field("interference_memory", 0.0, "env")  # the slots in the means, as they weigh now
