@@ -62,8 +62,9 @@ def test_a_package_declares_what_it_imports(name):
 
 @pytest.mark.parametrize("name", PACKAGES)
 def test_a_library_whose_private_parts_are_imported_has_an_upper_bound(name):
-    bounded = {need.name for need in declared(name) if any(x.operator == "<" for x in need.specifier)}
-    unstable = ("._", ".experimental", "numba.core", "llvmlite")
+    capped = (need for need in declared(name) if any(x.operator == "<" for x in need.specifier))
+    bounded = {canonicalize_name(need.name) for need in capped}
+    unstable = ("._", ".experimental", "numba.core", "llvmlite", "tensorboardX.event_file_writer")
     private = {dotted: who for dotted, who in libraries(name) if any(part in dotted for part in unstable)}
     assert {dotted for dotted, providers in private.items() if not providers & bounded} == set()
 
