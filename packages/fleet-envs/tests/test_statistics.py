@@ -47,12 +47,12 @@ def test_batches_join_into_the_wanted_episodes():
         recorder.add({"reward": value, "headline": value, "aoi_s": aoi_s, "msg_delay_s": delay_s, **first})
         recorder.end_batch(dict.fromkeys(FATES, aoi_s[0]))
     episodes = recorder.episodes()
-    link = episodes.links["uplink"]
+    log = episodes.logs["uplink"]
     for got in (
         episodes.returns / steps,
         episodes.headlines,
-        link.counts["lost"] / robots,
-        link.aoi_s[3, :, 4],
+        log.counts["lost"] / robots,
+        log.aoi_s[3, :, 4],
     ):
         assert got.tolist() == [10, 11, 12]
-    assert (link.delays_s - link.delay_episodes).tolist() == [10] * 3 and len(episodes.position_m) == steps
+    assert (log.delays_s - log.delay_episodes).tolist() == [10] * 3 and len(episodes.position_m) == steps

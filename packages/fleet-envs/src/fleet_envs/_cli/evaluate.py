@@ -12,7 +12,7 @@ from fleet_envs._cli.table import format_table
 from fleet_envs._learn.files import write_json
 from fleet_envs._results.episodes import PREFIXES, Episodes
 from fleet_envs._results.setup import Setup
-from fleet_envs._results.statistics import Estimate, link_estimates, mean_of
+from fleet_envs._results.statistics import Estimate, direction_estimates, mean_of
 from fleet_envs._results.versions import versions
 from fleet_envs.tasks._protocol import Task
 from net_core import level_summaries
@@ -75,9 +75,9 @@ def _figures(episodes: Episodes) -> dict[str, Any]:
         name: mean_of(samples)._asdict() | {"episodes": samples.tolist()}
         for name, samples in (("return", episodes.returns), ("headline", episodes.headlines))
     }
-    for direction, link in episodes.links.items():
-        figures[direction] = {name: estimate._asdict() for name, estimate in link_estimates(link).items()}
-        figures[direction]["messages"] = {fate: int(count.sum()) for fate, count in link.counts.items()}
+    for direction, log in episodes.logs.items():
+        figures[direction] = {name: estimate._asdict() for name, estimate in direction_estimates(log).items()}
+        figures[direction]["messages"] = {fate: int(count.sum()) for fate, count in log.counts.items()}
     return figures
 
 

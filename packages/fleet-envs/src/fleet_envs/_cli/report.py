@@ -32,7 +32,7 @@ def figures(setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str,
     write_json(folder / "summary.json", facts | numbers)
     print(result)
     print(f"{headline.name}: {numbers['headline']:.3g} {headline.unit}")
-    for direction in episodes.links:
+    for direction in episodes.logs:
         prefix, label = PREFIXES[direction], "downlink " * (direction == "downlink")
         counts = ", ".join(f"{count:,} {fate}" for fate, count in numbers[f"{prefix}messages"].items())
         print(f"{label}messages: {counts}")

@@ -37,7 +37,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
     axes = figure.subplot_mosaic([["arena", "queues"], ["arena", "age"]], width_ratios=(1.25, 1))
     figure.suptitle(as_text(title), fontsize=11, wrap=True)
     panels = [_arena(axes["arena"], setup, episodes)]
-    if episodes.links:
+    if episodes.logs:
         panels += [_queues(axes["queues"], episodes), _age(axes["age"], setup, episodes)]
     else:
         draw_note(axes["queues"], "Messages waiting", "no network at this level")
@@ -65,7 +65,7 @@ def write_animation(setup: Setup, episodes: Episodes, title: str, path: Path) ->
 
 
 def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
-    task, scenes, links = setup.task, episodes.scenes, episodes.links
+    task, scenes, logs = setup.task, episodes.scenes, episodes.logs
     stations_m, handles = base_stations_m(setup), [draw_floor(ax, setup, episodes)]
     handles[0].set_animated(True)  # to lie over the links
     ax.set_title("Arena")
@@ -75,7 +75,7 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     diameter_m = [max(2 * task.robot_radius_m, task.arena_m / 45)]
     robots.set(widths=diameter_m, heights=diameter_m)
     rays = LineCollection([], cmap=QUALITY, lw=1.8, zorder=2, animated=True)
-    piles = [LineCollection([], color=COLOURS[name], lw=4, zorder=6, animated=True) for name in links]
+    piles = [LineCollection([], color=COLOURS[name], lw=4, zorder=6, animated=True) for name in logs]
     for collection in (hazards, robots, rays, *piles):
         ax.add_collection(collection, autolim=False)
     goals = ax.plot([], [], "+", color=GREY, ms=5, zorder=1, animated=True, label="goal")[0]
@@ -84,11 +84,11 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     if scenes.disc_radius_m.size:
         for colour, label in ((RED, "hazard"), (ORANGE, "reported")):
             handles += ax.plot([], [], "o", color=colour, alpha=0.35, ms=11, mew=0, label=label)
-    for name in links:
+    for name in logs:
         handles += ax.plot([], [], "|", color=COLOURS[name], ms=11, mew=4, label=f"{name} queue")
     ax.figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), handletextpad=0.1)
-    if links:
-        low_db, high_db = np.percentile(links["uplink"].sinr_db, [2, 70])
+    if logs:
+        low_db, high_db = np.percentile(logs["uplink"].sinr_db, [2, 70])
         rays.set(array=[], clim=(min(low_db, high_db - LEAST_SPAN_DB), high_db))
         ax.figure.colorbar(rays, ax=ax, shrink=0.6, pad=0.01, extend="both", label="the link's SNR (dB)")
     pile_m = np.array([0, 0.1 * task.arena_m / _longest_queue(episodes)])  # one message's height
@@ -100,34 +100,34 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
         goals.set_data(*scenes.goal_m[step].T)
         colours = [to_rgba(ORANGE if known else RED, 0.35) for known in scenes.disc_known[step]]
         hazards.set(offsets=scenes.disc_m[step], widths=hazard_m, heights=hazard_m, facecolor=colours)
-        if links:
+        if logs:
             ends_m = np.stack([stations_m[episodes.cells[step]], position_m], 1)
-            rays.set(segments=ends_m, array=links["uplink"].sinr_db[step])
-        for column, (pile, link) in enumerate(zip(piles, links.values(), strict=True)):
+            rays.set(segments=ends_m, array=logs["uplink"].sinr_db[step])
+        for column, (pile, log) in enumerate(zip(piles, logs.values(), strict=True)):
             foot_m = position_m + np.array([diameter_m[0] / 2 + (column + 0.7) * task.arena_m / 65, 0])
-            pile.set(segments=np.stack([foot_m, foot_m + link.queue_len[step, :, None] * pile_m], 1))
+            pile.set(segments=np.stack([foot_m, foot_m + log.queue_len[step, :, None] * pile_m], 1))
 
     return show
 
 
 def _longest_queue(episodes: Episodes) -> int:
-    return max([4, *(int(link.queue_len.max()) for link in episodes.links.values())])
+    return max([4, *(int(log.queue_len.max()) for log in episodes.logs.values())])
 
 
 def _queues(ax: Axes, episodes: Episodes) -> Show:
-    links, robots = episodes.links, episodes.position_m.shape[1]
-    width = 0.8 / len(links)
-    lefts = {name: np.arange(robots) - 0.4 + column * width for column, name in enumerate(links)}
+    logs, robots = episodes.logs, episodes.position_m.shape[1]
+    width = 0.8 / len(logs)
+    starts = {name: np.arange(robots) - 0.4 + column * width for column, name in enumerate(logs)}
     bars = {
         name: ax.stairs(
             np.zeros(2 * robots - 1),
-            np.stack([left, left + width], 1).ravel(),
+            np.stack([start, start + width], 1).ravel(),
             fill=True,
             color=COLOURS[name],
             lw=0,
             animated=True,
         )
-        for name, left in lefts.items()
+        for name, start in starts.items()
     }
     ax.set(title="Messages waiting", xlabel="robot", ylim=(0, 1.05 * _longest_queue(episodes)))
     ax.set_xlim(-0.6, robots - 0.4)
@@ -135,8 +135,8 @@ def _queues(ax: Axes, episodes: Episodes) -> Show:
         axis.set_major_locator(MaxNLocator(6, integer=True))
 
     def show(step: int) -> None:
-        for name, link in links.items():
-            bars[name].set_data(np.insert(link.queue_len[step], range(1, robots), 0))  # gaps between bars
+        for name, log in logs.items():
+            bars[name].set_data(np.insert(log.queue_len[step], range(1, robots), 0))  # gaps between bars
 
     return show
 
@@ -144,8 +144,8 @@ def _queues(ax: Axes, episodes: Episodes) -> Show:
 def _age(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     time_s = np.arange(1, len(episodes.position_m) + 1) * setup.task.control_step_ms / 1000
     lines = {}
-    for name, link in episodes.links.items():
-        aoi_s, style = link.aoi_s[:, 0], {"color": COLOURS[name], "animated": True}
+    for name, log in episodes.logs.items():
+        aoi_s, style = log.aoi_s[:, 0], {"color": COLOURS[name], "animated": True}
         for ages_s, width in ((aoi_s.max(1), 0.8), (np.median(aoi_s, 1), 2.2)):
             lines[ax.plot(time_s, ages_s, lw=width, **style)[0]] = ages_s  # type: ignore[arg-type]
     handles = [ax.plot([], [], color=INK, lw=width)[0] for width in (0.8, 2.2)]

@@ -17,7 +17,7 @@ OnSteps: TypeAlias = Callable[[int], Any]  # told of each few steps that an eval
 
 
 @dataclass(frozen=True)
-class Link:
+class DirectionLog:
     """One direction of the network."""
 
     delays_s: np.ndarray  # [N], of every delivered message
@@ -37,7 +37,7 @@ class Episodes:
     position_m: np.ndarray  # [T, R, 2], in the first episode
     cells: np.ndarray  # [T, R], each robot's serving cell in the first episode
     scenes: Scene  # with a leading [T], in the first episode
-    links: dict[str, Link]  # "uplink" and perhaps "downlink"; neither at level "off"
+    logs: dict[str, DirectionLog]  # "uplink" and perhaps "downlink"; neither at level "off"
 
 
 def snapshot(
@@ -95,8 +95,8 @@ class Recorder:
 
     def episodes(self) -> Episodes:
         whole = {name: np.concatenate(parts) for name, parts in self._parts.items()}
-        links = {
-            direction: Link(
+        logs = {
+            direction: DirectionLog(
                 delays_s=whole[f"{prefix}msg_delay_s"],
                 delay_episodes=whole[f"{prefix}msg_delay_s/episode"],
                 aoi_s=whole[f"{prefix}aoi_s"].swapaxes(0, 1),
@@ -113,5 +113,5 @@ class Recorder:
             position_m=whole["first/position_m"],
             cells=whole.get("first/serving_cell", np.zeros(whole["first/position_m"].shape[:2], int)),
             scenes=Scene(*(whole[f"first/{name}"] for name in Scene._fields)),
-            links=links,
+            logs=logs,
         )

@@ -103,8 +103,8 @@ def _draw_arena(ax: Axes, setup: Setup, episodes: Episodes) -> None:
     handles: list[Artist] = [Line2D([], [], color=GREY, marker="o", mfc="white", mec=INK, label="robot")]
     x_m, y_m = episodes.position_m.transpose(2, 0, 1)  # [T, R]
     ax.scatter(x_m[-1], y_m[-1], s=40, c="white", edgecolors=INK, zorder=3)
-    if episodes.links:
-        aoi_s = np.max([link.aoi_s[:, 0] for link in episodes.links.values()], 0)
+    if episodes.logs:
+        aoi_s = np.max([log.aoi_s[:, 0] for log in episodes.logs.values()], 0)
         trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=_age_norm(setup.task), lw=0, zorder=2)
         bar = ax.figure.colorbar(trails, shrink=0.6, pad=0.01, format="%g", extend="max")
         bar.set_label("age of information along the path (s)")
@@ -128,22 +128,22 @@ def _draw_hazards(ax: Axes, scenes: Scene) -> list[Patch]:
 
 
 def _draw_delays(ax: Axes, episodes: Episodes) -> None:
-    links = {direction: link for direction, link in episodes.links.items() if link.delays_s.size}
-    if not links:
-        note = "no message was delivered" if episodes.links else "no network at this level"
+    logs = {direction: log for direction, log in episodes.logs.items() if log.delays_s.size}
+    if not logs:
+        note = "no message was delivered" if episodes.logs else "no network at this level"
         return draw_note(ax, "Delay", note)
     percent = np.linspace(0, 100, 501)
-    for direction, link in links.items():
-        delay_ms = 1000 * np.percentile(link.delays_s, percent)
+    for direction, log in logs.items():
+        delay_ms = 1000 * np.percentile(log.delays_s, percent)
         median_ms, p95_ms = np.interp([50, 95], percent, delay_ms)
-        delivered, offered = link.counts["delivered"].sum(), link.counts["offered"].sum()
+        delivered, offered = log.counts["delivered"].sum(), log.counts["offered"].sum()
         label = (
             f"{direction}: {delivered / offered:.0%} of {offered:,} delivered\n"
             f"median {median_ms:,.0f} ms, 95% within {p95_ms:,.0f} ms"
         )
         ax.plot(delay_ms, percent, color=COLOURS[direction], lw=2, label=label)
         ax.plot([median_ms, p95_ms], [50, 95], "o", color=COLOURS[direction])
-    if min(link.delays_s.min() for link in links.values()) > 0:
+    if min(log.delays_s.min() for log in logs.values()) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ax.set(
@@ -154,11 +154,11 @@ def _draw_delays(ax: Axes, episodes: Episodes) -> None:
 
 
 def _draw_age(ax: Axes, task: Task, episodes: Episodes) -> None:
-    if not episodes.links:
+    if not episodes.logs:
         return draw_note(ax, "Age of information", "no network at this level")
     time_s = np.arange(1, task.episode_steps + 1) * task.control_step_ms / 1000
-    for direction, link in episodes.links.items():
-        low, median, high = np.percentile(link.aoi_s, [10, 50, 90], axis=(1, 2))
+    for direction, log in episodes.logs.items():
+        low, median, high = np.percentile(log.aoi_s, [10, 50, 90], axis=(1, 2))
         ax.fill_between(time_s, low, high, color=COLOURS[direction], alpha=0.2, lw=0)
         ax.plot(time_s, median, color=COLOURS[direction], lw=2, label=direction)
     title = "Age of information (median, 10% to 90% of robots)"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from fleet_envs._results.episodes import PREFIXES, Episodes, Link
+from fleet_envs._results.episodes import PREFIXES, DirectionLog, Episodes
 
 QUANTILES = {"delay_p50_s": 0.5, "delay_p95_s": 0.95, "delay_p99_s": 0.99}
 DROPS = ("refused", "expired", "lost")
@@ -52,11 +52,11 @@ def quantiles_of(values: np.ndarray, episode_ids: np.ndarray, episodes: int) -> 
     }
 
 
-def link_estimates(link: Link) -> dict[str, Estimate]:
+def direction_estimates(log: DirectionLog) -> dict[str, Estimate]:
     """Delay quantiles if a message arrived, the mean age, and each fate's share if one was offered."""
-    counts, episodes = link.counts, link.aoi_s.shape[1]
-    estimates = quantiles_of(link.delays_s, link.delay_episodes, episodes) if link.delays_s.size else {}
-    estimates["aoi_mean_s"] = mean_of(link.aoi_s.mean((0, 2), dtype=np.float64))
+    counts, episodes = log.counts, log.aoi_s.shape[1]
+    estimates = quantiles_of(log.delays_s, log.delay_episodes, episodes) if log.delays_s.size else {}
+    estimates["aoi_mean_s"] = mean_of(log.aoi_s.mean((0, 2), dtype=np.float64))
     if counts["offered"].any():
         fates = {"dropped": np.sum([counts[fate] for fate in DROPS], 0)} | counts
         offered = fates.pop("offered")
@@ -71,13 +71,13 @@ def summary(episodes: Episodes) -> dict[str, Any]:
         figures[name] = float(samples.mean())
         if samples.size > 1:
             figures[f"{name}_sem"] = _standard_error(samples)
-    for direction, link in episodes.links.items():
+    for direction, log in episodes.logs.items():
         prefix = PREFIXES[direction]
-        if link.delays_s.size:
-            median_s, p95_s = np.quantile(link.delays_s, [0.5, 0.95]).tolist()
+        if log.delays_s.size:
+            median_s, p95_s = np.quantile(log.delays_s, [0.5, 0.95]).tolist()
             figures |= {f"{prefix}delay_median_s": median_s, f"{prefix}delay_p95_s": p95_s}
-        figures[f"{prefix}aoi_mean_s"] = float(link.aoi_s.mean(dtype=np.float64))
-        figures[f"{prefix}messages"] = {fate: int(count.sum()) for fate, count in link.counts.items()}
+        figures[f"{prefix}aoi_mean_s"] = float(log.aoi_s.mean(dtype=np.float64))
+        figures[f"{prefix}messages"] = {fate: int(count.sum()) for fate, count in log.counts.items()}
     return figures
 
 

@@ -28,7 +28,7 @@ class Recorder:
         schema = engine._schema
         self._writer = RecordingWriter(path, header_of(schema, num_envs), overwrite=overwrite)
         self._schema, self._num_envs, self._with_outputs = schema, num_envs, outputs
-        self._left: dict[str, torch.Tensor] = {}
+        self._last_state: dict[str, torch.Tensor] = {}
         self._lock = threading.Lock()  # XLA calls from threads of its own
         self.steps = 0
 
@@ -38,7 +38,7 @@ class Recorder:
 
     def close(self) -> None:
         with self._lock:
-            self._left = {}
+            self._last_state = {}
             self._writer.close()
 
     def __enter__(self) -> Self:
@@ -61,19 +61,19 @@ class Recorder:
             changes = self._changes(state)
             kernel(state, inputs, outputs)
             step = Step(changes, _arrays(inputs), _arrays(outputs) if self._with_outputs else {})
-            self._left = {}  # if this is interrupted, the next step stores the whole state
+            self._last_state = {}  # if this is interrupted, the next step stores the whole state
             self._writer.write(step)
             self.steps += 1
-            self._left = {name: tensor.clone() for name, tensor in state.items()}
+            self._last_state = {name: tensor.clone() for name, tensor in state.items()}
 
     def _changes(self, state: Tensors) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        same = {name for name, left in self._left.items() if torch.equal(left, state[name])}
+        same = {name for name, last in self._last_state.items() if torch.equal(last, state[name])}
         changes = {}
         for name, place in self._schema.fields.items():
             if place.buffer in same:
                 continue
-            if self._left:
-                differs = raw_view(state, place) != raw_view(self._left, place)
+            if self._last_state:
+                differs = raw_view(state, place) != raw_view(self._last_state, place)
                 envs = differs.reshape(self._num_envs, -1).any(1).nonzero()[:, 0]
             else:
                 envs = torch.arange(self._num_envs, device=state["env"].device)
