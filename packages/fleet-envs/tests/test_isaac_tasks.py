@@ -52,3 +52,23 @@ def check_against_the_kinematic_simulator(task_id, level, steps):
 
 def test_a_shard_of_remote_control_follows_the_kinematic_simulator():
     check_against_the_kinematic_simulator("RemoteControl-v0", "L0DR", 25)
+
+
+def test_mail_arrives_when_the_network_is_restored_in_mid_episode():
+    from fleet_envs.isaac import IsaacFleetEnv, IsaacFleetEnvCfg
+
+    cfg = IsaacFleetEnvCfg(task_id="RemoteControl-v0", num_robots=R)
+    cfg.scene.num_envs, cfg.sim.device, cfg.network.level = E, "cpu", "L0"
+    action = torch.ones(E, 3 * R)
+    with closing(IsaacFleetEnv(cfg)) as env:
+        env.reset(seed=0)
+        for _ in range(7):
+            env.step(action)
+        saved = env.net.state_dict()
+        env.reset(seed=0)
+        env.net.load_state_dict(saved)
+        for _ in range(3):
+            env.step(action)
+        commands = env.task_state.commands
+        assert (env.net.steps == 10).all() and commands.fresh.any() and commands.payload.all()
+        torch.testing.assert_close(0.02 * commands.age_steps, env.net.outputs["dl_aoi_s"])

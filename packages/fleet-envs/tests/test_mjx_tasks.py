@@ -36,4 +36,6 @@ def test_the_edge_holds_robots_on_their_paths_and_no_mail_outlives_its_episode()
     assert error_cm.reshape(2, LENGTH, E)[:, 30:].mean() < 5  # a robot left alone is 80 cm off by then
     for mailbox, prefix in ((states.scans, ""), (states.commands, "dl_")):
         np.testing.assert_allclose(0.02 * mailbox.age_steps, outputs[f"{prefix}aoi_s"], atol=1e-6)
-    assert states.scans.posted[LENGTH - 1, ..., :2].all() and not states.scans.posted[LENGTH, :, :, 1:].any()
+    assert (
+        states.scans.waiting[LENGTH - 1, ..., :2].all() and not states.scans.waiting[LENGTH, :, :, 1:].any()
+    )

@@ -9,10 +9,9 @@ from fleet_envs.tasks import _crossing as crossing
 from fleet_envs.tasks import _geometry as geometry
 from fleet_envs.tasks import _remote_control as remote_control
 from fleet_envs.tasks import _warned_hazard as warned_hazard
-from fleet_envs.tasks._mail import Mailbox
 from fleet_envs.tasks._network import fit_config, network_config
 from fleet_envs.tasks._protocol import leaves, map_state
-from net_core import DelayConfig, Mailboxes, NRConfig, presets
+from net_core import DelayConfig, Inbox, Mailboxes, NRConfig, presets
 
 MODERATE_RATES = {"Hazard-v1": 0.2, "RemoteControl-v0": 0.4, "Crossing-v0": 0.4}  # messages per step
 R = 16
@@ -112,14 +111,14 @@ def test_any_fleet_gets_the_same_bounded_observation_even_from_bad_actions(task_
         assert obs.shape == (2, robots, fleet.task.robot_observation_size) and obs.abs().max() <= 1.3
 
 
-def test_a_mailbox_equals_net_cores_when_messages_overtake_and_get_lost():
+def test_a_tasks_inbox_equals_the_mailboxes_when_messages_overtake_and_get_lost():
     delay = DelayConfig(median_ms=300, log_sigma=1, loss=0.2)
     task = make_task("Crossing-v0", 3)
     boxes = Mailboxes("L0", 4, 3, "cpu", fit_config(task, NRConfig(delay=delay)), uplink=torch.zeros(2))
-    ours = Mailbox.holding(torch.zeros(4, 3, 2), 10)
+    ours = Inbox.holding(torch.zeros(4, 3, 2), 10)
     for payload in torch.rand(60, 4, 3, 2, generator=torch.Generator().manual_seed(0)):
         outputs = boxes.step(payload, uplink=payload, uplink_bytes=100 * (payload[..., 0] < 0.6))
-        ours, theirs = ours.post(payload).collect(task.news(outputs).up), boxes.read("uplink")
+        ours, theirs = task.news(outputs).up.into(ours.post(payload)), boxes.read("uplink")
         assert torch.equal(ours.payload, theirs.payload)
         torch.testing.assert_close(0.1 * ours.age_steps, theirs.age_s)
     assert ours.payload.all()

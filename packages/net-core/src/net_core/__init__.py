@@ -3,6 +3,7 @@
 from net_core import presets
 from net_core._api.engine import Engine, make_engine
 from net_core._api.mail.courier import Courier
+from net_core._api.mail.inbox import Inbox
 from net_core._api.mail.mailboxes import Mailboxes
 from net_core._api.mail.payloads import Mail
 from net_core._api.module import NetModule
@@ -17,11 +18,13 @@ from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._config.toml import load_config, save_config
 from net_core._model.levels import LEVELS
 from net_core._model.registry import level_summaries
+from net_core._runtime.backends import BACKENDS
 from net_core._standards.curves import ErrorCurves
 from net_core._storage.configs import load_stored_config
 from net_core._storage.recorder import Recorder
 
 __all__ = [
+    "BACKENDS",
     "LEVELS",
     "BackgroundConfig",
     "Box",
@@ -31,6 +34,7 @@ __all__ = [
     "DelayConfig",
     "Engine",
     "ErrorCurves",
+    "Inbox",
     "MacConfig",
     "Mail",
     "Mailboxes",

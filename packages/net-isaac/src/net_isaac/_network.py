@@ -58,6 +58,11 @@ class SceneNetwork:
             }
         self._has_stepped = False
 
+    @property
+    def steps(self) -> torch.Tensor:
+        """[E], the steps since each environment's reset. Outputs such as `last_cap` count in these."""
+        return self._metrics.state["steps"].clone()
+
     def channel(
         self,
         direction: str,

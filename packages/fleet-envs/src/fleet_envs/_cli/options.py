@@ -11,14 +11,13 @@ from fleet_envs._learn.policy import Policy, load_policy
 from fleet_envs._results.claim import claimed, claimed_default, contents
 from fleet_envs._results.run_folder import CONFIG, discard_unbegun, is_unbegun, resume_command
 from fleet_envs._results.setup import Setup
-from fleet_envs.tasks._names import check_name, spelt
+from fleet_envs.tasks._checks import check_name, spelt
 from fleet_envs.tasks._network import fit_config, network_config
 from fleet_envs.tasks._protocol import Task
 from fleet_envs.tasks._registry import TASKS, make_task
-from net_core import NRConfig, level_summaries, load_config, make_engine, presets
+from net_core import BACKENDS, NRConfig, level_summaries, load_config, make_engine, presets
 
 DEFAULTS = {"task": "Hazard-v0", "sim": "mjx", "backend": "auto", "robots": 16, "episodes": 16, "seed": 0}
-BACKENDS = ("auto", "reference", "eager", "graph", "numba", "triton")
 PRESET_LEVEL = "L2"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet_envs._cli.requirements import SIMULATORS
-from fleet_envs.tasks._names import check_name, spelt, suggestion
+from fleet_envs.tasks._checks import check_name, spelt, suggestion
 from fleet_envs.tasks._physics import IMPLS
 
 

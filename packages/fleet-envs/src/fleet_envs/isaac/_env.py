@@ -42,6 +42,7 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         }
         self.robot_reward = torch.zeros(self.num_envs, task.num_robots, device=self.device)
         self._returns = torch.zeros(self.num_envs, len(task.reward_terms), device=self.device)
+        self._steps = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
 
     @property
     def max_episode_length(self) -> int:
@@ -85,12 +86,21 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         return ~poses.isfinite().flatten(1).all(1), self.episode_length_buf >= self.max_episode_length
 
     def _get_rewards(self) -> torch.Tensor:
-        outputs = None if self.cfg.network.level == "off" else self.net.outputs
+        self._steps += 1
+        outputs = None if self.cfg.network.level == "off" else self._outputs_in_own_steps()
         self.task_state, self.robot_reward, self.terms, *_ = finish_step(
             self.task, self.task_state, self._command, self._start_m, self._end_m, outputs, self._draws
         )
         self._returns += torch.stack([self.terms[f"reward/{name}"] for name in self.task.reward_terms], 1)
         return self.robot_reward.mean(1)
+
+    def _outputs_in_own_steps(self) -> dict[str, torch.Tensor]:
+        """A network from a checkpoint is in mid-episode, where the task has just begun."""
+        outputs = self.net.outputs
+        if not self.task.downlink:
+            return outputs
+        ahead = (self.net.steps - self._steps).int()[:, None]
+        return outputs | {name: outputs[name] - ahead for name in ("last_cap", "dl_last_cap")}
 
     def _reset_idx(self, env_ids: torch.Tensor) -> None:
         super()._reset_idx(env_ids)
@@ -109,6 +119,7 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         returns = zip(task.reward_terms, self._returns[ids].mean(0), strict=True)
         self.extras["log"] = {f"Episode_Reward/{name}": value for name, value in returns}
         self._returns.index_fill_(0, ids, 0)
+        self._steps.index_fill_(0, ids, 0)
         self.net_reset(env_ids)
 
     def _get_observations(self) -> dict[str, torch.Tensor]:

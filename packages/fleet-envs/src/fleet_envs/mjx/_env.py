@@ -12,7 +12,7 @@ from mujoco import mjx
 from mujoco_playground import MjxEnv, State
 
 from fleet_envs.mjx._model import fleet_model
-from fleet_envs.tasks._names import check_name
+from fleet_envs.tasks._checks import check_name
 from fleet_envs.tasks._network import network_config, task_level
 from fleet_envs.tasks._physics import IMPLS, SUBSTEP_MS
 from fleet_envs.tasks._registry import make_task

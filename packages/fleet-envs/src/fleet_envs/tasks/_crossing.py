@@ -1,7 +1,7 @@
 """Crossing-v0: robots cross a floor, and a server answers each one's report with those of all the others."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from array_api_compat import array_namespace, device
 
@@ -17,8 +17,11 @@ from fleet_envs.tasks._duplex import (
     sending_when_idle,
 )
 from fleet_envs.tasks._geometry import direction, distances, dot, into_frame, norm, on_floor
-from fleet_envs.tasks._mail import Links, Mailbox
+from fleet_envs.tasks._news import News, new_inbox
 from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+
+if TYPE_CHECKING:
+    from net_core import Inbox
 
 ARENA_M = 24.0
 STEP_S = 0.1
@@ -45,8 +48,8 @@ class CrossingState(NamedTuple):
 
     goal_m: Array  # [..., R, 2]
     velocity_mps: Array  # [..., R, 2], in the last step
-    reports: Mailbox  # at the server
-    answers: Mailbox  # at the robot: of the reports in its newest answer, the SHOWN nearest
+    reports: "Inbox"  # at the server
+    answers: "Inbox"  # at the robot: of the reports in its newest answer, the SHOWN nearest
     credit: Array  # [..., R]: see `pace`
     backlog: Array  # [..., R] int32: the robot's reports and answers that are on their way
 
@@ -84,7 +87,7 @@ class Crossing(DuplexTask):
         draws = by_item(uniform, 5)
         nothing, zero = xp.zeros_like(draws[..., 0]), xp.zeros_like(draws[..., 0], dtype=xp.int32)
         reports, answers = (
-            Mailbox.holding(xp.stack([nothing] * width, axis=-1), self._timeout_steps)
+            new_inbox(xp.stack([nothing] * width, axis=-1), self._timeout_steps)
             for width in (_REPORT_WIDTH, SHOWN * _ANSWER_WIDTH)
         )
         position_m = on_floor(draws[..., :2], ARENA_M)
@@ -111,7 +114,7 @@ class Crossing(DuplexTask):
         return state._replace(reports=state.reports.post(report), answers=answers, credit=credit), command
 
     def reward(
-        self, state: CrossingState, start_m: Array, end_m: Array, news: Links, uniform: Array, /
+        self, state: CrossingState, start_m: Array, end_m: Array, news: News, uniform: Array, /
     ) -> tuple[CrossingState, Array, dict[str, Array]]:
         xp = array_namespace(start_m, end_m, uniform)
         check_shape("uniform", uniform, self.step_draws)
@@ -124,8 +127,8 @@ class Crossing(DuplexTask):
         state = state._replace(
             goal_m=xp.where(reached, self._goal_across(state.goal_m, uniform), state.goal_m),
             velocity_mps=(end_m - start_m) / STEP_S,
-            reports=state.reports.collect(news.up),
-            answers=state.answers.collect(news.down),
+            reports=news.up.into(state.reports),
+            answers=news.down.into(state.answers),
             backlog=news.up.queue_len + news.down.queue_len,
         )
         return state, terms["progress"] + terms["near_miss"], terms
@@ -172,7 +175,7 @@ class Crossing(DuplexTask):
     def scene(self, state: CrossingState) -> Scene:
         return Scene.without_discs(state.goal_m)
 
-    def _answers(self, reports: Mailbox) -> Array:
+    def _answers(self, reports: "Inbox") -> Array:
         """What each robot would keep of an answer that left the server now, [..., R, SHOWN × 6]."""
         xp = array_namespace(reports.payload)
         age_steps = as_float(reports.age_steps)

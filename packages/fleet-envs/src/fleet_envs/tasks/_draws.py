@@ -1,10 +1,11 @@
 """Uniform random numbers in torch, with a stream of its own for each environment and episode."""
 
 from collections.abc import Iterable
-from numbers import Integral
 
 import numpy as np
 import torch
+
+from fleet_envs.tasks._checks import check_whole
 
 # SplitMix64's constants, and any other odd one, as int64. Sums and products wrap.
 _GAMMA, _MIX_1, _MIX_2, _EPISODE_STRIDE = (
@@ -13,10 +14,7 @@ _GAMMA, _MIX_1, _MIX_2, _EPISODE_STRIDE = (
 
 
 def check_env_offset(env_offset: int, num_envs: int) -> int:
-    most = 2**31 - num_envs  # the network's ids are int32
-    if isinstance(env_offset, bool) or not isinstance(env_offset, Integral) or not 0 <= env_offset <= most:
-        raise ValueError(f"env_offset is {env_offset!r}; expected an integer from 0 to {most:,}")
-    return int(env_offset)
+    return check_whole("env_offset", env_offset, 0, 2**31 - num_envs)  # the network's ids are int32
 
 
 def seed_words(seeds: Iterable[int], env_offset: int, device: torch.device | str) -> torch.Tensor:

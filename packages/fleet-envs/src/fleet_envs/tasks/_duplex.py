@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from array_api_compat import array_namespace
 
 from fleet_envs.tasks._geometry import limited
-from fleet_envs.tasks._mail import Link, Links
+from fleet_envs.tasks._news import Arrivals, News
 from fleet_envs.tasks._protocol import Array, check_shape
 
 HALF_COUNT = 4.0
@@ -34,18 +34,8 @@ class DuplexTask:
     robot_height_m: ClassVar[float] = 0.5
     robot_action_size: ClassVar[int] = 3
 
-    def news(self, outputs: Mapping[str, Array]) -> Links:
-        xp = array_namespace(outputs["aoi_s"])
-
-        def link(prefix: str) -> Link:
-            age_steps = xp.astype(xp.round(outputs[f"{prefix}aoi_s"] / self._step_s), xp.int32)
-            return Link(outputs[f"{prefix}delivered"], age_steps, outputs[f"{prefix}queue_len"])
-
-        return Links(link(""), link("dl_"))
-
-    @property
-    def _step_s(self) -> float:
-        return self.control_step_ms / 1000
+    def news(self, outputs: Mapping[str, Array]) -> News:
+        return News(*(Arrivals(*(outputs[prefix + x] for x in Arrivals._fields)) for prefix in ("", "dl_")))
 
     @property
     def _timeout_steps(self) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleet_envs.tasks._names import check_name
+from fleet_envs.tasks._checks import check_name
 from fleet_envs.tasks._protocol import Task
 from net_core import DelayConfig, NRConfig, level_summaries
 

@@ -9,8 +9,8 @@ array's value on the host. Its arrays share any leading batch axes, written `...
     state, reward, terms = task.reward(state, position_m, end_m, task.news(outputs), uniform)
     observation = task.observe(state, end_m, outputs["feats"])
 
-where `uniform` [..., step_draws] is fresh in every step, uniform on [0, 1). `_step.py` has what simulators
-share of this.
+where `uniform` [..., step_draws] is fresh in every step, uniform on [0, 1). The network's episode starts
+with the task's, so that both number their steps alike. `_step.py` has what simulators share of this.
 """
 
 from collections.abc import Callable, Mapping

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import gymnasium
 
+from fleet_envs.tasks._checks import check_name, check_whole
 from fleet_envs.tasks._crossing import Crossing
 from fleet_envs.tasks._hazard import Hazard
-from fleet_envs.tasks._names import check_name
 from fleet_envs.tasks._protocol import Task
 from fleet_envs.tasks._remote_control import RemoteControl
 from fleet_envs.tasks._warned_hazard import WarnedHazard
@@ -23,9 +23,7 @@ MAX_ROBOTS = 1024
 def make_task(task_id: str, num_robots: int = 16) -> Task:
     """The task's rules as pure array functions, for a simulator to drive."""
     task_id = check_name("task", task_id, TASKS)
-    if isinstance(num_robots, bool) or not isinstance(num_robots, int) or not 1 <= num_robots <= MAX_ROBOTS:
-        raise ValueError(f"num_robots is {num_robots!r}; expected an integer from 1 to {MAX_ROBOTS}")
-    return TASKS[task_id](num_robots)
+    return TASKS[task_id](check_whole("num_robots", num_robots, 1, MAX_ROBOTS))
 
 
 def register_tasks() -> None:

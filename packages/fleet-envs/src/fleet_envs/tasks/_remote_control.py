@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from array_api_compat import array_namespace
 
 from fleet_envs.tasks._duplex import DuplexCommand, DuplexTask, by_item, pace, saturating, sending_when_idle
 from fleet_envs.tasks._geometry import limited, norm, on_floor, within_walls
-from fleet_envs.tasks._mail import Links, Mailbox
+from fleet_envs.tasks._news import News, new_inbox
 from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+
+if TYPE_CHECKING:
+    from net_core import Inbox
 
 ARENA_M = 50.0
 MARGIN_M = 5.0
@@ -37,8 +40,8 @@ class RemoteControlState(NamedTuple):
     drift_mps: Array  # [..., R, 2]
     odometer_m: Array  # [..., R, 2]: the integral of the edge's commands, up to the next step's start
     command_mps: Array  # [..., R, 2]: the edge's last command
-    scans: Mailbox  # at the edge: the position less the odometer at capture, and the drift
-    commands: Mailbox  # at the robot: the velocity, and the scans per step
+    scans: "Inbox"  # at the edge: the position less the odometer at capture, and the drift
+    commands: "Inbox"  # at the robot: the velocity, and the scans per step
     credit: Array  # [..., R]: see `pace`
     backlog: Array  # [..., R] int32: scans in the robot's queue
 
@@ -88,8 +91,8 @@ class RemoteControl(DuplexTask):
             drift_mps=still,
             odometer_m=still,
             command_mps=still,
-            scans=Mailbox.holding(xp.concat([position_m, still], axis=-1), self._timeout_steps),
-            commands=Mailbox.holding(xp.zeros_like(draws[..., :3]), WATCHDOG_STEPS),
+            scans=new_inbox(xp.concat([position_m, still], axis=-1), self._timeout_steps),
+            commands=new_inbox(xp.zeros_like(draws[..., :3]), WATCHDOG_STEPS),
             credit=draws[..., 3],
             backlog=zero,
         )
@@ -119,7 +122,7 @@ class RemoteControl(DuplexTask):
         return state, command
 
     def reward(
-        self, state: RemoteControlState, start_m: Array, end_m: Array, news: Links, uniform: Array, /
+        self, state: RemoteControlState, start_m: Array, end_m: Array, news: News, uniform: Array, /
     ) -> tuple[RemoteControlState, Array, dict[str, Array]]:
         check_shape("uniform", uniform, self.step_draws)
         kept = math.exp(-STEP_S / DRIFT_TIME_S)
@@ -127,8 +130,8 @@ class RemoteControl(DuplexTask):
         state = state._replace(
             angle=(state.angle + STEP_S * PATH_SPEED_MPS / PATH_RADIUS_M) % (2 * math.pi),
             drift_mps=kept * state.drift_mps + kick_mps,
-            scans=state.scans.collect(news.up),
-            commands=state.commands.collect(news.down),
+            scans=news.up.into(state.scans),
+            commands=news.down.into(state.commands),
             backlog=news.up.queue_len,
         )
         terms = {"error": -norm(state.target_m - end_m)}

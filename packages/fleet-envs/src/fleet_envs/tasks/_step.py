@@ -53,6 +53,6 @@ def _perfect_outputs(task: Task, command: Any) -> dict[str, Array]:
         return outputs | {"tag_delivered": xp.any(command.tag >= 0, axis=-1)}
     for prefix, offer in (("", command.send), ("dl_", command.dl_send_bytes)):
         outputs[f"{prefix}delivered"] = offer > 0
-        outputs[f"{prefix}aoi_s"] = zero + task.control_step_ms / 1000
+        outputs[f"{prefix}last_cap"] = None
         outputs[f"{prefix}queue_len"] = xp.zeros_like(offer)
     return outputs

@@ -1,7 +1,7 @@
 """Hazard-v1: camera frames go up, the edge finds hazards in them, and warnings come down."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from array_api_compat import array_namespace
 
@@ -17,8 +17,11 @@ from fleet_envs.tasks._duplex import (
     sending_when_idle,
 )
 from fleet_envs.tasks._geometry import direction, distances, norm, on_floor
-from fleet_envs.tasks._mail import Links, Mailbox
+from fleet_envs.tasks._news import News, new_inbox
 from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+
+if TYPE_CHECKING:
+    from net_core import Inbox
 
 ARENA_M = 50.0
 SPEED_MPS = 3.0
@@ -45,7 +48,7 @@ class WarnedHazardState(NamedTuple):
     hazard_m: Array  # [..., N, 2]
     hazard_age: Array  # [..., N] int32: steps since its birth
     reported_age: Array  # [..., N] int32: steps since the edge learnt of it, or -1
-    frames: Mailbox  # at the edge: where each robot's newest frame was taken
+    frames: "Inbox"  # at the edge: where each robot's newest frame was taken
     warning_age: Array  # [..., R] int32: steps since the capture of the robot's newest warning
     credit: Array  # [..., R]: see `pace`
     backlog: Array  # [..., R] int32: frames in the robot's queue
@@ -94,7 +97,7 @@ class WarnedHazard(DuplexTask):
             hazard_m=on_floor(hazards[..., :2], ARENA_M),
             hazard_age=hazard_age,
             reported_age=xp.full_like(hazard_age, -1),
-            frames=Mailbox.holding(xp.zeros_like(robots[..., :2]), self._timeout_steps),
+            frames=new_inbox(xp.zeros_like(robots[..., :2]), self._timeout_steps),
             warning_age=zero,
             credit=robots[..., 4],
             backlog=zero,
@@ -120,7 +123,7 @@ class WarnedHazard(DuplexTask):
         return state._replace(frames=state.frames.post(position_m), credit=credit), command
 
     def reward(
-        self, state: WarnedHazardState, start_m: Array, end_m: Array, news: Links, uniform: Array, /
+        self, state: WarnedHazardState, start_m: Array, end_m: Array, news: News, uniform: Array, /
     ) -> tuple[WarnedHazardState, Array, dict[str, Array]]:
         xp = array_namespace(start_m, end_m, uniform)
         check_shape("uniform", uniform, self.step_draws)
@@ -131,7 +134,8 @@ class WarnedHazard(DuplexTask):
             "hazard": -HAZARD_COST * as_float(_inside(state, end_m)),
         }
 
-        frames = state.frames.collect(news.up)
+        frames = news.up.into(state.frames)
+        warning_age = frames.step - news.down.captured(state.frames.step)
         age_then = state.hazard_age[..., None, :] + 1 - frames.age_steps[..., None]  # [..., R, N]
         in_view = distances(frames.payload, state.hazard_m) < _radius_m(age_then) + CAMERA_RANGE_M
         seen = xp.any(frames.fresh[..., None] & (age_then >= 0) & in_view, axis=-2)
@@ -144,7 +148,7 @@ class WarnedHazard(DuplexTask):
             hazard_age=xp.where(ends, 0, state.hazard_age + 1),
             reported_age=xp.where(ends, -1, reported_age),
             frames=frames,
-            warning_age=xp.where(news.down.delivered, news.down.age_steps, state.warning_age + 1),
+            warning_age=xp.where(news.down.delivered, warning_age, state.warning_age + 1),
             backlog=news.up.queue_len,
         )
         return state, terms["progress"] + terms["hazard"], terms

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from net_core._api.mail.payloads import Array, Leaves, Mail, Payload, flatten, unflatten
+from net_core._api.mail.payloads import Array, Leaves, Mail, Payload, flatten, unflatten, widen
+from net_core._api.mail.slots import put, take
 from net_core._config.checks import check_choice, check_whole
 from net_core._config.config import MAX_MESSAGE_BYTES, NRConfig, timeout_steps
 from net_core._model.clock import STEP_MASK
@@ -117,7 +118,7 @@ class Courier:
     def reset(self, state: State, mask: Array) -> State:
         """Empty the environments where `mask`, [E] or [], is true."""
         return state | {
-            name: self._xp.where(_widen(mask, array.ndim), _AT_RESET[field], array)
+            name: self._xp.where(widen(mask, array.ndim), _AT_RESET[field], array)
             for name, array in state.items()
             if (field := name.split(".", 1)[-1]) in _AT_RESET
         }
@@ -169,10 +170,10 @@ class Courier:
         captured = state[f"{route}.captured"][index]
         empty = captured < 0
         leaves = {
-            path: xp.where(_widen(empty, empty.ndim + blank.ndim), blank, state[f"{route}.held{path}"][index])
+            path: xp.where(widen(empty, empty.ndim + blank.ndim), blank, state[f"{route}.held{path}"][index])
             for path, blank in self._blanks[route].items()
         }
-        age = (_widen(state["step"], empty.ndim) - xp.where(empty, 0, captured)) & STEP_MASK
+        age = (widen(state["step"], empty.ndim) - xp.where(empty, 0, captured)) & STEP_MASK
         delay_s, fresh = state[f"{route}.delay_s"][index] + 0, state[f"{route}.fresh"][index] & ~empty
         return Mail(unflatten(self._examples[route], leaves), self._seconds(age), delay_s, empty, fresh)
 
@@ -184,7 +185,7 @@ class Courier:
         born = self._heard(state["relay.captured"]) if box == "peer" else step
         values = {f"{box}.store{path}": leaf for path, leaf in leaves.items()}
         values[f"{box}.born"] = xp.where(size > 0, born, -1)
-        stored = {name: _put(state[name], index, value) for name, value in values.items()}
+        stored = {name: put(state[name], index, value) for name, value in values.items()}
         return stored | {f"{box}.cap": xp.where(self._slots == free, step, cap)}
 
     def _collect(self, box: str, state: State, step: Array, outputs: Mapping[str, Array]) -> State:
@@ -204,9 +205,14 @@ class Courier:
         delay_s = fate[slot]
         if box == "peer":
             delay_s = delay_s + self._seconds((cap[slot] - captured) & STEP_MASK)
-        news = {f"{box}.held{path}": state[f"{box}.store{path}"][index] for path in self._blanks[box]}
-        news |= {f"{box}.captured": captured, f"{box}.delay_s": delay_s}
-        held = {name: xp.where(_widen(fresh, new.ndim), new, state[name]) for name, new in news.items()}
+        held = {
+            f"{box}.held{path}": take(
+                xp, state[f"{box}.store{path}"], index, fresh, state[f"{box}.held{path}"]
+            )
+            for path in self._blanks[box]
+        }
+        for name, new in ((f"{box}.captured", captured), (f"{box}.delay_s", delay_s)):
+            held[name] = xp.where(fresh, new, state[name])
         return held | {f"{box}.fresh": fresh, f"{box}.cap": xp.where(fate == -1, cap, _FREE)}
 
     def _seconds(self, steps: Array) -> Array:
@@ -266,15 +272,3 @@ def _checked_hears(hears: Any, num_robots: int) -> np.ndarray:
     if not shaped or table.min() < 0 or table.max() >= num_robots:
         raise ValueError(f"hears is {hears!r}, expected [{num_robots}, K] robots from 0 to {num_robots - 1}")
     return table
-
-
-def _widen(array: Array, ndim: int) -> Array:
-    """Add trailing axes, up to `ndim`."""
-    return array[(..., *(None,) * (ndim - array.ndim))]
-
-
-def _put(array: Array, index: tuple[Array, ...], value: Array) -> Array:
-    if hasattr(array, "at"):
-        return array.at[index].set(value)
-    array[index] = value
-    return array

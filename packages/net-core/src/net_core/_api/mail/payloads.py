@@ -46,3 +46,8 @@ def map_leaves(function: Callable[[Array], Array], payload: Payload) -> Payload:
     if not isinstance(payload, Mapping):
         return function(payload)
     return {key: map_leaves(function, part) for key, part in payload.items()}
+
+
+def widen(array: Array, ndim: int) -> Array:
+    """Add trailing axes, up to `ndim`."""
+    return array if array.ndim >= ndim else array[(..., *(None,) * (ndim - array.ndim))]

@@ -1,7 +1,8 @@
-"""Names in any letter case, and errors for misspelt ones."""
+"""Checks of names and counts. They cannot be net_core's, which would bring torch to `import fleet_envs`."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from numbers import Integral
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
@@ -22,3 +23,9 @@ def check_name(kind: str, name: str, known: Collection[str]) -> str:
         hint = suggestion(str(name), known)
         raise ValueError(f"unknown {kind} {name!r}; expected one of {', '.join(known)}.{hint}")
     return own
+
+
+def check_whole(name: str, value: int, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
+        raise ValueError(f"{name} is {value!r}; expected an integer from {low} to {high}")
+    return int(value)
