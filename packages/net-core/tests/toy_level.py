@@ -5,7 +5,7 @@
 
 import sys
 
-from net_core._config.checks import check_span
+from net_core._config.setting import span
 from net_core._lanes import to_int, where
 from net_core._model.channel.budget import budget_parameters
 from net_core._model.direction import Direction
@@ -16,7 +16,7 @@ from net_core._tools.cli import main
 from net_wire import Field
 
 TURNS = 2  # in a step
-TURN_MS = Parameter("turn_ms", 3.0, lambda name, value: check_span(name, value, 1, 5))
+TURN_MS = Parameter("turn_ms", 3.0, span(1, 5))
 PORTS = Ports(
     {"barred": Field("barred", "int32", ("R",), "", "1 keeps this robot's messages waiting")},
     {"passed_bytes": Field("passed_bytes", "int32", ("R",), "B", "what passed in this step, both ways")},
