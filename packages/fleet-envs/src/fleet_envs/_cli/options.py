@@ -25,7 +25,7 @@ def spell(args: Namespace) -> None:
     """Give names their own letter case, in which they are compared and stored."""
     for option, known in {
         "task": TASKS,
-        "level": level_summaries(),
+        "level": tuple(level_summaries()),
         "preset": presets.__all__,
         "backend": BACKENDS,
     }.items():
