@@ -268,8 +268,11 @@ class Machine(ABC):
         outer, self._held = self._held, []
         yield
         for home, var in self._held:
-            home.set(0, var)
+            self.release(home, var)
         self._held = outer
+
+    def release(self, home: Array, var: Var) -> None:
+        home.set(0, var)
 
     def array(
         self, name: str, length: int | None, dtype: type = int, buffer: str = "robot", first: float = 0

@@ -24,7 +24,7 @@ class Node:
         valid      ()                    false in the lanes that only pad a vector
         reduce     (x,)                  "max" or "add", within each environment
         some       (mask,)               whether any lane that runs in lockstep with this one is set
-        variable   ()                    the (buffer, slot) of the field that it holds exactly, or None
+        variable   ()                    its `Home`, if it holds a field exactly
         read       ()                    the variable's node
         write      (value,)              the variable's node
         load       (slot, mask)          the buffer
@@ -33,7 +33,7 @@ class Node:
         input      (slot, width)         the input's buffer
         branch     (condition,)          runs `body` or not
         each       (mask,)               runs `body` for the robots of `mask`; inside, that mask
-        repeat     (limit,) or ()        a variable that must hold, or None; runs `body`; its index
+        repeat     (limit,) or ()        (going, active) variables, or None; runs `body`; its index
     """
 
     id: int
@@ -44,6 +44,22 @@ class Node:
     detail: Any = None
     body: list[Node] = field(default_factory=list)
     visible: bool = True
+
+
+@dataclass
+class Home:
+    """A variable's field, for a backend that would rather leave it in memory.
+
+    Attributes:
+        opening, closing: The write that loads the variable, and the store that puts it back.
+        reset: Where it starts afresh, and with what. None if it never does.
+    """
+
+    buffer: Buffer
+    slot: int
+    opening: Node
+    reset: tuple[Node, Node] | None
+    closing: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -176,15 +192,28 @@ class _Tracer(Machine):
     def hold(self, home: Array, first: Num | None) -> Var:
         var = super().hold(home, first)
         if self.mask is True and (home.dtype is int or home.buffer.dtype == "int32"):
-            var.cell.detail = home.buffer, home.offset
+            opening = self.block[-1]
+            reset = None if first is None else opening.args[0].args[:2]
+            var.cell.detail = Home(home.buffer, home.offset, opening, reset)  # type: ignore[arg-type]
         return var
+
+    def release(self, home: Array, var: Var) -> None:
+        super().release(home, var)
+        if var.cell.detail is not None:
+            var.cell.detail.closing = self.block[-1]
 
     def repeat(self, limit: Number | int | None, active: Var | None) -> Iterator[Value]:
         going = None
         if active is not None:
             going = self.var(Value(self, bool, Scope.ALL, self._some(active)), Scope.ALL)
         limits = () if limit is None else (self.lift(limit, int).raw,)
-        node = self._emit("repeat", int, Scope.ALL, *limits, detail=None if going is None else going.cell)
+        node = self._emit(
+            "repeat",
+            int,
+            Scope.ALL,
+            *limits,
+            detail=None if going is None or active is None else (going.cell, active.cell),
+        )
         for _ in self._inside(node):
             yield Value(self, int, Scope.ALL, node)
             if going is not None and active is not None:

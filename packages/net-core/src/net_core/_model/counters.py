@@ -12,13 +12,12 @@ def kahan(total: Value, excess: Value, amount: Value) -> tuple[Value, Value]:
 
 def accumulate(k: Machine, name: str, amount: Value, buffer: str = "robot") -> None:
     """Declare an episode's total, and add this step's `amount` to it."""
-    with k.holding():
-        if amount.dtype is int:
-            k.field(name, 0, buffer).add(amount)
-            return
-        total, excess = k.field(name, 0.0, buffer), k.field(f"excess.{name}", 0.0, buffer)
-        for part, value in zip((total, excess), kahan(total, excess, amount), strict=True):
-            part.set(value)
+    if amount.dtype is int:
+        k.field(name, 0, buffer).add(amount)
+        return
+    total, excess = k.field(name, 0.0, buffer), k.field(f"excess.{name}", 0.0, buffer)
+    for part, value in zip((total, excess), kahan(total, excess, amount), strict=True):
+        part.set(value)
 
 
 def count(k: Machine, label_prefix: str, **amounts: Value) -> None:

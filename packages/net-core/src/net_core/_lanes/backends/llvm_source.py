@@ -169,7 +169,9 @@ class _Writer:
             for _ in self.guarded(self.scalar(node.args[0])):
                 write_body(node.body)
         elif node.op == "repeat":
-            for index in self.loop(self.scalar(node.args[0]) if node.args else "%robots", 1, node.detail):
+            for index in self.loop(
+                self.scalar(node.args[0]) if node.args else "%robots", 1, node.detail and node.detail[0]
+            ):
                 self.scalars[node] = index
                 write_body(node.body)
         else:

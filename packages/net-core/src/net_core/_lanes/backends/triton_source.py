@@ -91,6 +91,7 @@ class _Writer:
         self.slices = [str(index) for index in range(tiling.slices)]
         self.slice = "0"  # the one that is being written
         self.resident = _resident(program) if tiling.slices > 1 else set()
+        self.needless_stores = {variable.detail.closing for variable in self.resident}
 
     def source(self) -> str:
         envs, threads, *_ = self.tiling
@@ -150,12 +151,26 @@ class _Writer:
 
     def fetch(self, variable: Node) -> str:
         """A resident field's value."""
-        word = f"tl.load({self.address(*variable.detail)})"
+        word = f"tl.load({self.address(variable.detail.buffer, variable.detail.slot)})"
         return word + (".to(tl.float32, bitcast=True)" if variable.dtype is float else ".to(tl.int32)")
 
-    def put(self, variable: Node, value: str) -> str:
-        word = f"{value}.to(tl.{variable.detail[0].dtype}, bitcast={variable.dtype is float})"
-        return f"tl.store({self.address(*variable.detail)}, {word}, mask=valid_{self.slice})"
+    def put(self, variable: Node, value: str, only: str = "True") -> str:
+        home = variable.detail
+        word = f"{value}.to(tl.{home.buffer.dtype}, bitcast={variable.dtype is float})"
+        return f"tl.store({self.address(home.buffer, home.slot)}, {word}, mask=valid_{self.slice} & {only})"
+
+    def write_resident(self, node: Node) -> list[str]:
+        """Stores go all the way to L2, a sector for each robot, so only changes are stored."""
+        variable, value = node.detail, self.vector(node.args[0])
+        if self.slice == _SEATED:
+            new, old = (f"{x}.to(tl.int32, bitcast=True)" for x in (value, self.name(variable)))
+            return [self.put(variable, value, f"({new} != {old})"), f"{self.name(variable)} = {value}"]
+        if node is not variable.detail.opening:
+            return [self.put(variable, value)]
+        if variable.detail.reset is None:
+            return []
+        fresh, first = variable.detail.reset
+        return [self.put(variable, self.vector(first), self.name(fresh))]
 
     # Statements.
 
@@ -167,27 +182,31 @@ class _Writer:
         return lines
 
     def statement(self, node: Node) -> list[str]:
-        name, in_memory = self.name(node), self.slice != _SEATED and node.op in ("read", "write")
-        in_memory = in_memory and node.detail in self.resident
+        name = self.name(node)
         match node.op:
             case "branch":
                 return [f"if {self.name(node.args[0])}:", *_indented(self.block(node.body))]
             case "each":
                 return self.each(node)
             case "repeat":
-                limit, going = self.name(node.args[0]) if node.args else self.num_robots, node.detail
+                limit, going = (
+                    self.name(node.args[0]) if node.args else self.num_robots,
+                    node.detail and node.detail[0],
+                )
                 test = f"({name} < {limit})" + ("" if going is None else f" & {self.name(going)}")
-                body = _indented([*self.block(node.body), f"{name} += 1"])
+                known = going is not None and self.is_scalar(node.detail[1])  # which spares the body's masks
+                body = [f"{self.name(node.detail[1])} = tl.full((), True, tl.int1)"] if known else []
+                body = _indented([*body, *self.block(node.body), f"{name} += 1"])
                 return [f"{name} = tl.full((), 0, tl.int32)", f"while {test}:", *body]
-            case "read" if in_memory:
+            case "read" if node.detail in self.resident and self.slice != _SEATED:
                 return [f"{name} = {self.fetch(node.detail)}"]
-            case "write" if in_memory:
-                return [self.put(node.detail, self.vector(node.args[0]))]
+            case "write" if node.detail in self.resident:
+                return self.write_resident(node)
             case "write":
                 value = self.name if self.is_scalar(node) else self.vector
                 return [f"{self.name(node.detail)} = {value(node.args[0])}"]
             case "store":
-                return self.store(node)
+                return [] if node in self.needless_stores else self.store(node)
         return [f"{name} = {self.expression(node)}"]
 
     def each(self, node: Node) -> list[str]:
@@ -234,7 +253,6 @@ class _Writer:
         body += [seated(x) for x in outer if x.op not in ("robot", "valid") and x is not node]
         body += [f"{self.name(x)} = {self.fetch(x)}" if x in self.resident else seated(x) for x in variables]
         body += self.block(node.body)
-        body += [self.put(x, self.name(x)) for x in written if x in self.resident]
         body.append(f"seat = {stem}_ends - {stem}_count - {stem}_done")
         for index, mask in zip(self.slices, masks, strict=True):
             body.append(f"served = {mask} & (seat >= 0) & (seat < {size})")

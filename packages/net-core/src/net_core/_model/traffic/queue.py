@@ -82,6 +82,12 @@ class Queue:
     def unsent_bytes(self) -> Value:
         return self.tail - self.sent
 
+    def store_next_end(self) -> None:
+        """Keep it as a field, which a kernel with several robots on a thread can leave in memory."""
+        with self._k.namespace(self._prefix):
+            next_end, self._next_end = self._next_end, self._k.field("queue_next_end")
+        self._next_end.set(next_end)
+
     def _append(self, offer: Offer, end: Num, lost: Value | bool, welcome: Value | bool) -> Value:
         accepted = offer.made & (self.length < self.depth) & welcome
         self._stamps.set(self.length, Stamp.of(self._clock.step).lost_if(lost).word, accepted)

@@ -91,7 +91,9 @@ class BufferReports:
         """Every block carries a BSR."""
         reported_bytes, lag = self._levels.rounded_up(backlog_bytes), slot.report_lag
         self._reported_bytes.set(reported_bytes, heard)
-        self._reports.send(slot.number + lag, lag - 1, self._granted_bytes + reported_bytes, heard)
+        self._reports.send(
+            slot.number + lag, lag - 1, self._granted_bytes + reported_bytes, heard, read=lag > 1
+        )
 
     def limit(self, backlog_bytes: Value) -> None:
         """Bytes have expired. Stop granting for them: in an outage no BSR would come to say so."""

@@ -180,9 +180,11 @@ class DelayLine:
         self._k, self._ring = k, k.array(name, MAX_REPORT_SLOTS)
         self._pending = k.field(f"{name}_bits")  # bit n arrives n slots after the next one begins
 
-    def send(self, to_slot: Value, ahead: Value, value: Value, only: Value | bool = True) -> None:
-        """`ahead` counts the slots that will begin before the one numbered `to_slot`."""
-        self._ring.set(to_slot & (MAX_REPORT_SLOTS - 1), value, only)
+    def send(
+        self, to_slot: Value, ahead: Value, value: Value, only: Value | bool = True, read: Value | bool = True
+    ) -> None:
+        """`ahead` slots will begin before `to_slot`. The value is stored only if someone may `read` it."""
+        self._ring.set(to_slot & (MAX_REPORT_SLOTS - 1), value, only & read)
         self._pending.set(self._pending | (1 << ahead), only)
 
     def begin(self) -> tuple[Value, Value]:

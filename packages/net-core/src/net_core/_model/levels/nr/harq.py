@@ -120,25 +120,27 @@ class Harq:
             yield self._entry(index)
 
     def _announce(self, slot: Slot, entry: Entry, only: Value | bool = True) -> None:
-        prbs = where(self._waiting > 0, entry.block.format.prbs, 0)
-        self._head.set(Head.of(entry.due_slot(slot), prbs).word, only)
+        self._head.set(Head.of(entry.due_slot(slot), entry.block.format.prbs).word, only)
 
     def _hold_up(self, entry: Entry, only: Value | bool = True) -> None:
         only &= entry.size_bytes > 0
         self._lowest_start.set(self.decoded_up_to(entry.start), only)
         self._holds_bytes.set(1, only)
 
-    def _find_lowest_start(self) -> None:
+    def _look_again(self, slot: Slot) -> None:
+        self._head.set(0)
         self._holds_bytes.set(0)
         for entry in self._entries():
+            self._announce(slot, entry, self._head == 0)
             self._hold_up(entry)
 
     def pop(self, slot: Slot) -> Block:
         block = self._entry(0).block
-        self._first.set(self._place(1))
         self._waiting.add(-1)
-        self._announce(slot, self._entry(0))
-        self._find_lowest_start()
+        self._first.set(
+            where(self._waiting > 0, self._place(1), 0)
+        )  # so that most of the ring is never touched
+        self._look_again(slot)
         return block
 
     def push(self, slot: Slot, block: Block, only: Value) -> None:
@@ -183,5 +185,4 @@ class Harq:
             self._store(kept.now, entry._replace(start=start, size_bytes=size_bytes), stays)
             kept.add(1, stays)
         self._waiting.set(kept)
-        self._announce(slot, self._entry(0))
-        self._find_lowest_start()
+        self._look_again(slot)

@@ -28,6 +28,7 @@ class Mac:
     def __init__(self, direction: Direction, stages: Stages) -> None:
         k, config, attachment = direction.k, direction.config, direction.budget.attachment
         self.k, self.direction, self.queue = k, direction, direction.queue
+        self.queue.store_next_end()
         self.key = direction.episode_key.fold(direction.name)
         frame = self.frame = Frame(direction)
         blocks = self.blocks = Blocks(
