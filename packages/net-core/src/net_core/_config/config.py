@@ -1,7 +1,7 @@
 """The engine's configuration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Literal, Self
 
@@ -101,13 +101,20 @@ class NRConfig(Settings):
 
     def for_level(self, level: str) -> Self:
         """A copy without the settings that `level` would ignore, and therefore refuses."""
-        return self._split(SETTINGS_READ[check_name("level", level, SETTINGS_READ)], self.downlink)[0]
+        return self._read_by(level)[0]
+
+    def _read_by(self, level: str) -> tuple[Self, list[str]]:
+        kept, ignored = self._split(SETTINGS_READ[check_name("level", level, SETTINGS_READ)], self.downlink)
+        if kept.phy.link_failure_db is None:
+            return kept, ignored
+        # Robots judge their link by the base station's reference signals, also without a downlink.
+        return replace(kept, radio=self.radio), [name for name in ignored if not name.startswith("radio.")]
 
 
 def check_level(level: str, config: NRConfig) -> None:
     """Raise unless `level` reads every setting that `config` changes."""
     instance(NRConfig)("config", config)
-    ignored = config._split(SETTINGS_READ[check_name("level", level, SETTINGS_READ)], config.downlink)[1]
+    ignored = config._read_by(level)[1]
     if ignored:
         raise ValueError(
             f"level {level!r} would ignore {', '.join(ignored)}. "

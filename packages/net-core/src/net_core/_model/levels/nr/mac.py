@@ -148,7 +148,7 @@ class Mac:
 
         goes_again = block.tries < k.number(self.direction.config.mac.max_transmissions)
         self.harq.push(slot, block, ~decoded & goes_again)
-        self.harq.occupy(slot, decoded)
+        self.harq.occupy(slot, decoded | ~goes_again)
         for _ in k.when(~decoded & ~goes_again & (payload_bytes > 0)):
             self.rlc.give_up(slot, block.payload)
         self.queue.receive(self.whole(), slot.start_us + self.frame.slot_us + self.latency_us)
