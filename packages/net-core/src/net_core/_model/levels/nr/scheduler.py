@@ -99,11 +99,15 @@ class Scheduler:
         free_prbs, is_retry = rounds.shared(self._frame.usable_prbs), wants.retry_prbs > 0
         needed_prbs, bytes_per_prb = self._adaptation.fit(slot, wants.demand_bytes)
         retry_prbs = minimum(wants.retry_prbs, self._frame.usable_prbs)
-        wanted_prbs = where(is_retry, retry_prbs, where(wants.demand_bytes > 0, needed_prbs, 0))
 
         reserved_prbs: Value | int = 0
         if wants.configured_bytes is not None:
             reserved_prbs = self._reserve(slot, rounds, wants.configured_bytes, retry_prbs, free_prbs)
+            # No later slot need have more room, so one that has waited makes do with what these leave.
+            room_prbs = where(wants.retry_waited > 0, reserved_prbs + free_prbs, retry_prbs)
+            retry_prbs = minimum(retry_prbs, room_prbs)
+        wanted_prbs = where(is_retry, retry_prbs, where(wants.demand_bytes > 0, needed_prbs, 0))
+        if wants.configured_bytes is not None:
             wanted_prbs = maximum(wanted_prbs - reserved_prbs, 0)
 
         metric = where(is_retry, wants.retry_waited, self._policy.metric(bytes_per_prb))  # type: ignore[attr-defined]
@@ -127,6 +131,11 @@ class Scheduler:
     def _reserve(
         self, slot: Slot, rounds: Rounds, size_bytes: Value, retry_prbs: Value, free_prbs: Var
     ) -> Value:
-        """Configured grants come first, and need no control channel. One carries a retransmission whole."""
-        needed_prbs = where(retry_prbs > 0, retry_prbs, self._adaptation.fit(slot, size_bytes)[0])
-        return rounds.grant(rounds.bid(0, where(size_bytes > 0, needed_prbs, 0), retry_prbs > 0), free_prbs)
+        """Configured grants come first, whole, and need no control channel.
+
+        One also carries a retransmission. If that is wider than the grant, it comes after the others' grants.
+        """
+        own_prbs = minimum(self._adaptation.fit(slot, size_bytes)[0], self._frame.usable_prbs)
+        prbs, is_due = where(retry_prbs > 0, retry_prbs, own_prbs), size_bytes > 0
+        metric = MAX_METRIC - maximum(prbs - own_prbs, 0)
+        return rounds.grant(rounds.bid(metric, where(is_due, prbs, 0), is_due), free_prbs)
