@@ -38,9 +38,8 @@ def chase_combining(direction: Direction, frame: Frame) -> Combine:
 
     def combine(block: Block, sinr: Value, prb_symbols: Value) -> tuple[Value, Format]:
         first = block.format.prbs * where(block.format.kind == 0, whole, part)
-        return block.sinr + sinr * to_float(prb_symbols) * reciprocal(
-            to_float(maximum(first, 1))
-        ), block.format
+        added = sinr * to_float(prb_symbols) * reciprocal(to_float(maximum(first, 1)))
+        return block.sinr + added, block.format
 
     return combine
 
@@ -58,7 +57,8 @@ class Decoder:
         total = _total(antennas)
         if self._phy.layers == 1:
             return [total]
-        rests = antennas[1:], antennas[:-1]
+        # With two antennas, the layers share the channel's determinant, and so fade together.
+        rests = [antennas[1:], antennas[:-1]] if len(antennas) > 2 else [antennas[1:]]
         return [where(format.two_layers, _total(rest) * 0.5, total) for rest in rests]
 
     def receive(

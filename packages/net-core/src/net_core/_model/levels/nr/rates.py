@@ -89,7 +89,8 @@ def _fading_margins_db(
         rows = (points * rows_per_prb).astype(int)
         each = gains[(places[:, None] + rows * multipath.ROW_STRIDE) % multipath.RING].astype(float)
         total = each.sum(0)
-        streams = total, np.concatenate([total - each[0], total - each[-1]]) / 2
+        rests = [total - each[0], total - each[-1]] if antennas > 2 else [each[-1]]
+        streams = total, np.concatenate(rests) / 2
         return [-10 * np.quantile(np.log10(x).mean(0) - np.log10(reported), target) for x in streams[:layers]]
 
     widths = np.unique(np.geomspace(1, n_prb, _WIDTHS).round().astype(int))
