@@ -41,7 +41,40 @@ from net_core._standards.curves import default_curves
         (lambda: CarrierConfig(tdd_pattern="DDXU"), "letters D, S and U"),
         (lambda: CarrierConfig(tdd_pattern="DDDS"), "at least one U"),
         (lambda: CarrierConfig(special_symbols=(10, 2, 3)), "sum to 14"),
-        (lambda: CarrierConfig(rbg_prb=1), "rbg_prb.* from 3 to 51"),
+        (lambda: CarrierConfig(rbg_prb=52), "rbg_prb, within the carrier, is 52.* from 1 to 51"),
+        (lambda: CarrierConfig(usable_share=0), "usable_share is 0, expected a number from 0.01 to 1"),
+        (lambda: CarrierConfig(usable_share=(0.9, 0.5)), "low end first"),
+        (lambda: CarrierConfig(duplex="half"), "expected one of 'tdd', 'fdd'"),
+        (lambda: CarrierConfig(duplex="fdd", tdd_pattern="DU"), "tdd_pattern would be ignored with duplex"),
+        (lambda: CarrierConfig(duplex="fdd", special_symbols=(6, 4, 4)), "special_symbols would be ignored"),
+        (lambda: CarrierConfig(tdd_pattern="DU", special_symbols=(6, 4, 4)), "ignored without an S"),
+        (lambda: CarrierConfig(fading=False, delay_spread_ns=30), "delay_spread_ns would be ignored"),
+        (lambda: CarrierConfig(fading=False, min_speed_mps=1), "min_speed_mps would be ignored"),
+        (lambda: NRConfig(carrier=CarrierConfig(fading=False, frequency_ghz=2)), "frequency_ghz would be"),
+        (
+            lambda: NRConfig(carrier=CarrierConfig(fading=False), phy=PhyConfig(report_delay_ms=1)),
+            "report_delay_ms would be ignored",
+        ),
+        (lambda: PhyConfig(rx_antennas=3), "rx_antennas is 3, expected one of 1, 2, 4"),
+        (lambda: PhyConfig(layers=2), "layers, with rx_antennas=1, is 2"),
+        (lambda: PhyConfig(mcs_table=2, max_mcs=28), "max_mcs, in table 2, is 28.* from 0 to 27"),
+        (lambda: PhyConfig(link_failure_ms=50), "ignored without link_failure_db"),
+        (lambda: PhyConfig(outage_ms=50), "ignored without outage_rate_hz"),
+        (lambda: MacConfig(slot_sharing="equals"), "Did you mean 'equal'"),
+        (lambda: MacConfig(max_grants_per_slot=0), "max_grants_per_slot is 0"),
+        (lambda: MacConfig(scheduler="max_ci", average_slots=9), "average_slots would be ignored"),
+        (lambda: MacConfig(request_period_ms=(0, 5)), "request_period_ms is 0"),
+        (lambda: RadioConfig(noise_figure_db=7, noise_dbm=-100), "noise_dbm would be ignored"),
+        (lambda: presets.lena(mac=MacConfig(slot_sharing="equal")), "slot_sharing would be ignored"),
+        (lambda: presets.lena(mac=MacConfig(max_grants_per_slot=4)), "max_grants_per_slot would be ignored"),
+        (
+            lambda: make_engine("L2", 1, 1, "cpu", NRConfig(stack=StackConfig(dl_latency_ms=9))),
+            "dl_latency_ms without downlink",
+        ),
+        (
+            lambda: make_engine("L2", 1, 1, "cpu", NRConfig(mac=MacConfig(harq_round_trip_ms=81))),
+            "harq_round_trip_ms is 81, expected at most 80",
+        ),
         (lambda: CarrierConfig(n_prb=24, bandwidth_mhz=40), "bandwidth_mhz would be ignored with n_prb"),
         (lambda: NRConfig(downlink=True, carrier=CarrierConfig(tdd_pattern="U")), "expected a D"),
         (lambda: PhyConfig(report_delay_ms=9), "report_delay_ms.* from 0 to 5"),
@@ -92,3 +125,11 @@ def test_one_config_serves_every_level_through_for_level(level):
     assert (kept.delay == config.delay) == level.startswith("L0") and (kept.mac == config.mac) == (
         level == "L2"
     )
+
+
+def test_link_failure_reads_the_base_stations_power_without_a_downlink():
+    config = NRConfig(radio=RadioConfig(gnb_power_dbm=24), phy=PhyConfig(link_failure_db=-8))
+    assert (
+        make_engine("L2", 1, 1, "cpu", config, backend="reference").config == config.for_level("L2") == config
+    )
+    assert config.for_level("L1") == NRConfig()

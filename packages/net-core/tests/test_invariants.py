@@ -210,10 +210,10 @@ def test_clocks_and_offsets_survive_their_wrap(level):
     for name in saved:
         if name == "step":
             saved[name].fill_(2**31 - 10)
-        elif name.endswith(("_offset", "_us")) and not name.endswith(
-            ("phase_us", "a3_led_us", "interruption_us")
-        ):
-            saved[name] += 2**31 - (5000 if name.endswith("_offset") else 150_000)
+        elif name.endswith(("_offset", "granted_bytes")):
+            saved[name] += 2**31 - 5000
+        elif name.endswith(("slot_number", "_slot")):
+            saved[name] += 2**31 - 200
     net.load_state_dict(saved)
     outs = [net.step(send=send, **link) for _ in range(30)]
     assert outs[9]["msg_cap"].max() in (2**31 - 1, 0)
