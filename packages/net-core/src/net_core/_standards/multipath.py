@@ -16,7 +16,6 @@ RING = 2**20
 SAMPLES_PER_WAVELENGTH = 64
 ROW_STRIDE, _PHASE_SEED = 448_811, 111  # of many tried, the pair whose gains come closest to theory
 ROWS_PER_COHERENCE = 10  # in a bandwidth of 1 / delay spread
-WIDEBAND_SHIFT = 2  # the carrier's mean is kept for every fourth sample
 
 # TR 38.901 Table 7.7.2-3: each tap's delay in delay spreads, and its power in dB.
 # fmt: off
@@ -97,9 +96,9 @@ def power_gains(rician_k: float) -> np.ndarray:
 
 @lru_cache(maxsize=16)
 def wideband_gains(rician_k: float, rows: float) -> np.ndarray:
-    """[RING >> WIDEBAND_SHIFT]: the mean gain of a carrier that spans this many rows."""
+    """[RING]: the mean gain of a carrier that spans this many rows."""
     points = (np.arange(_MOST_WIDEBAND_ROWS) + 0.5) * (rows / _MOST_WIDEBAND_ROWS)
-    gains, total = np.tile(power_gains(rician_k), 2), np.zeros(RING >> WIDEBAND_SHIFT)
+    gains, total = np.tile(power_gains(rician_k), 2), np.zeros(RING)
     for row, count in zip(*np.unique(points.astype(int), return_counts=True), strict=True):
-        total += int(count) * gains[row * ROW_STRIDE % RING :][: RING : 1 << WIDEBAND_SHIFT]
+        total += int(count) * gains[row * ROW_STRIDE % RING :][:RING]
     return _rounded(total / _MOST_WIDEBAND_ROWS)

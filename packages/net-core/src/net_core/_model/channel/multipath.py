@@ -106,9 +106,7 @@ class Multipath:
 
     def mean_gain(self, time_us: Value, in_sight: Value | None) -> Value:
         """Over the carrier, summed over the antennas."""
-        means = [
-            self._means[self._index(x, in_sight) >> multipath.WIDEBAND_SHIFT] for x in self._places(time_us)
-        ]
+        means = [self._means[self._index(x, in_sight)] for x in self._places(time_us)]
         return sum(means[1:], means[0])
 
     def gains(

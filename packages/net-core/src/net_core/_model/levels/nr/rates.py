@@ -82,7 +82,7 @@ def _fading_margins_db(
     gains, means = multipath.power_gains(rician_k), multipath.wideband_gains(rician_k, rows_per_prb * n_prb)
     draws = np.random.PCG64(0).random_raw((antennas + 1, _DRAWS))
     places, spots = (draws[1:] % multipath.RING).astype(int), draws[0] / 2.0**64
-    reported = means[places >> multipath.WIDEBAND_SHIFT].sum(0, dtype=float)
+    reported = means[places].sum(0, dtype=float)
 
     def margins_db(prbs: int) -> list[float]:
         points = np.floor(spots * (n_prb - prbs + 1)) + np.array(GRANT_POINTS)[:, None] * prbs
