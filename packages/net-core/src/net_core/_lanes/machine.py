@@ -299,6 +299,12 @@ class Machine(ABC):
         home = self.array(name, None, dtype_of(first), buffer, 0 if isinstance(first, Value) else first)
         return self.hold(home, None if lasting else first)
 
+    def scratch(self, name: str, value: Num) -> Var:
+        """A variable of this step with a place in the state, where a kernel short of registers leaves it."""
+        var = self.field(name, dtype_of(value)(0), lasting=True)
+        var.set(value)
+        return var
+
     def publish(self, role: str, label: str, name: str) -> None:
         """Declare that users know the field `name` as the `role` called `label`."""
         if self.declares:

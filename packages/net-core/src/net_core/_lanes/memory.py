@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-# The kinds of table: small, of a size that a setting changes, and too large for a cache.
+# The kinds of table: of a fixed size, of one that a setting changes, and int16 arrays too large for a cache.
 FIXED, RESIZABLE, SCATTERED = "fixed tables", "resizable tables", "scattered tables"
-_LARGE_WORDS = 2**16
 
 
 @dataclass
@@ -57,7 +56,8 @@ def _state_buffers() -> dict[str, Buffer]:
 
 
 def _table_buffers() -> dict[str, Buffer]:
-    return {name: Buffer(name, "int32", "table") for name in (FIXED, RESIZABLE, SCATTERED)}
+    dtypes = {FIXED: "int32", RESIZABLE: "int32", SCATTERED: "int16"}
+    return {name: Buffer(name, dtype, "table") for name, dtype in dtypes.items()}
 
 
 def _words(values: Sequence[float] | np.ndarray, dtype: type) -> np.ndarray:
@@ -103,20 +103,20 @@ class Layout:
     ) -> None:
         if name in self.tables:
             raise ValueError(f"the model declares a second table named {name!r}")
-        words = _words(values, dtype)
-        buffer = self.table_buffers[
-            RESIZABLE if resizable else SCATTERED if words.size >= _LARGE_WORDS else FIXED
-        ]
+        if isinstance(values, np.ndarray) and values.dtype == np.int16:
+            buffer, words = self.table_buffers[SCATTERED], values.ravel()
+        else:
+            buffer, words = self.table_buffers[RESIZABLE if resizable else FIXED], _words(values, dtype)
         self.tables[name] = Table(buffer, buffer.width, words)
         buffer.width += words.size
 
     def table_words(self) -> dict[str, np.ndarray]:
-        """The contents of each buffer of tables, as an int32 array that is never empty."""
+        """The contents of each buffer of tables, as an array that is never empty."""
         return {
             buffer.name: np.concatenate(
                 [
                     *(table.words for table in self.tables.values() if table.buffer is buffer),
-                    np.zeros(1, np.int32),
+                    np.zeros(1, buffer.dtype),
                 ]
             )
             for buffer in self.table_buffers.values()

@@ -85,7 +85,7 @@ class TorchMachine(Machine):
 
     def load(self, buffer: Buffer, slot: Value | int, scope: Scope) -> torch.Tensor:
         if buffer.axes == "table":
-            return self._tensors[buffer.name].take(self.lift(slot, int).raw.long())
+            return self._tensors[buffer.name].take(self.lift(slot, int).raw.long()).int()
         slots = self._slots(buffer)
         if isinstance(slot, int):
             return slots[:, slot].to(torch.int32, copy=True)

@@ -60,20 +60,21 @@ def _accessed(nodes: list[Node], *ops: str) -> list[Node]:
 
 
 def _resident(program: Program) -> set[Node]:
-    """The fields that no loop touches outside `each`. Few robots need them, so they stay in memory."""
+    """The fields that stay in memory: those of `each` that the rest of a loop reads only in a branch."""
     seated: set[Node] = set()
     busy: set[Node] = set()
 
-    def visit(nodes: list[Node], in_loop: bool) -> None:
+    def visit(nodes: list[Node], in_loop: bool, in_branch: bool) -> None:
         for node in nodes:
             if node.op == "each":
                 seated.update(_accessed(node.body, "read", "write"))
-            elif node.op in ("read", "write") and in_loop:
+            elif in_loop and (node.op == "write" or (node.op == "read" and not in_branch)):
                 busy.add(node.detail)
             else:
-                visit(node.body, in_loop or node.op == "repeat")
+                loops = node.op == "repeat"
+                visit(node.body, in_loop or loops, in_loop and not loops)
 
-    visit(program.body, False)
+    visit(program.body, False, False)
     return {variable for variable in seated - busy if variable.detail is not None}
 
 
@@ -251,8 +252,12 @@ class _Writer:
             body.append(f"robot_s += tl.where(from_{n}, {size}, 0)")
         body += [f"robot_s = tl.minimum(robot_s, {self.num_robots - 1})", f"{self.name(node)} = valid_s"]
         body += [seated(x) for x in outer if x.op not in ("robot", "valid") and x is not node]
-        body += [f"{self.name(x)} = {self.fetch(x)}" if x in self.resident else seated(x) for x in variables]
-        body += self.block(node.body)
+        body += [seated(x) for x in variables if x not in self.resident]
+        unloaded = self.resident.intersection(variables)
+        for statement in node.body:  # late, to spare registers
+            needed = [x for x in _accessed([statement], "read", "write") if x in unloaded]
+            unloaded.difference_update(needed)
+            body += [*(f"{self.name(x)} = {self.fetch(x)}" for x in needed), *self.block([statement])]
         body.append(f"seat = {stem}_ends - {stem}_count - {stem}_done")
         for index, mask in zip(self.slices, masks, strict=True):
             body.append(f"served = {mask} & (seat >= 0) & (seat < {size})")

@@ -13,7 +13,7 @@ import numpy as np
 from net_core._config.channel import has_sight
 from net_core._config.config import NRConfig
 from net_core._config.nr import carrier_prbs
-from net_core._lanes import Machine, Num, Value, clip, maximum, to_float, to_int, where
+from net_core._lanes import Machine, Num, Value, clip, from_bits, maximum, to_float, to_int, where
 from net_core._lanes.draws import Key
 from net_core._lanes.maths import sqrt
 from net_core._standards import multipath
@@ -23,6 +23,7 @@ GRANT_POINTS = 1 / 8, 3 / 8, 5 / 8, 7 / 8  # where across a grant its gains are 
 DEFAULT_K_DB, DEFAULT_DELAY_SPREAD_NS = 7.0, 100.0
 _MAX_SPEED_MPS = 150.0
 _FRACTION_BITS = 11  # of a sample, in a distance
+_CODE_SHIFT, _CODE_ZERO_BITS = 12, 117 << 23  # which gives gains from 2⁻²⁶ to 2⁶
 
 
 class Scattering(NamedTuple):
@@ -56,11 +57,21 @@ def scatterings(config: NRConfig) -> tuple[Scattering, ...]:
     return blocked, scattering(True, round(10 ** (k_db / 10), 6))
 
 
+def _encoded(gains: np.ndarray) -> np.ndarray:
+    """As floats of 16 bits, without a sign."""
+    codes = (gains.view(np.int32) - _CODE_ZERO_BITS + (1 << _CODE_SHIFT - 1)) >> _CODE_SHIFT
+    return codes.clip(-(2**15), 2**15 - 1).astype(np.int16)
+
+
+def _decoded(code: Value) -> Value:
+    return from_bits(code * 2**_CODE_SHIFT + _CODE_ZERO_BITS)
+
+
 @lru_cache(maxsize=8)
 def _tables(kinds: tuple[Scattering, ...], n_prb: int) -> tuple[np.ndarray, np.ndarray]:
     gains = [multipath.power_gains(rician_k) for rician_k, _ in kinds]
     means = [multipath.wideband_gains(rician_k, rows * n_prb) for rician_k, rows in kinds]
-    return np.concatenate(gains), np.concatenate(means)
+    return _encoded(np.concatenate(gains)), _encoded(np.concatenate(means))
 
 
 class Multipath:
@@ -76,24 +87,28 @@ class Multipath:
         gains, means = _tables(kinds, carrier_prbs(carrier))
         with k.namespace(""):
             self._gains, self._means = (
-                k.shared_table("fading", gains, float),
-                k.shared_table("mean fading", means, float),
+                k.shared_table("fading", gains, int),
+                k.shared_table("mean fading", means, int),
             )
         self._rows_per_prb = [k.number(kind.rows_per_prb) for kind in kinds]
 
         moved_mps = sqrt(maximum(moved_m2, 1e-18)) * k.number(1000 / config.control_step_ms)
         samples_per_m = multipath.SAMPLES_PER_WAVELENGTH * carrier.frequency_ghz * 1e9 / LIGHT_MPS
         speed_mps = clip(moved_mps, k.number(carrier.min_speed_mps), _MAX_SPEED_MPS)
-        self._per_us = speed_mps * k.number(math.ldexp(samples_per_m / 1e6, _FRACTION_BITS))
-        travelled = k.field("travelled")
-        self._travelled = travelled.now
-        travelled.add(to_int(self._per_us * to_float(length_us) + 0.5))
-        self._origin, self._spacing = k.var(0), k.var(0)
+        self._per_us = k.scratch(
+            "fading_per_us", speed_mps * k.number(math.ldexp(samples_per_m / 1e6, _FRACTION_BITS))
+        )
+        self._length_us, self._travelled = length_us, k.field("travelled")  # by the step's end
+        self._travelled.add(self._stride())
+        self._origin, self._spacing = k.scratch("fading_origin", 0), k.var(0)
+
+    def _stride(self) -> Value:
+        return to_int(self._per_us * to_float(self._length_us) + 0.5)
 
     def tune(self, link_number: Num) -> None:
         """Take the places of the robot's nth link in this episode."""
         key = self._key.fold(self._k.visible_index)
-        self._origin.set(key.bits(link_number * 2) + self._travelled)  # type: ignore[arg-type]
+        self._origin.set(key.bits(link_number * 2) + self._travelled - self._stride())  # type: ignore[arg-type]
         self._spacing.set(key.bits(link_number * 2 + 1))  # type: ignore[arg-type]
 
     def _places(self, time_us: Value) -> list[Value]:
@@ -106,7 +121,7 @@ class Multipath:
 
     def mean_gain(self, time_us: Value, in_sight: Value | None) -> Value:
         """Over the carrier, summed over the antennas."""
-        means = [self._means[self._index(x, in_sight)] for x in self._places(time_us)]
+        means = [_decoded(self._means[self._index(x, in_sight)]) for x in self._places(time_us)]
         return sum(means[1:], means[0])
 
     def gains(
@@ -116,4 +131,6 @@ class Multipath:
         per_prb = self._rows_per_prb[0] if in_sight is None else where(in_sight, *self._rows_per_prb[::-1])
         first, width, places = to_float(first_prb) * per_prb, to_float(prbs) * per_prb, self._places(time_us)
         jumps = [to_int(width * point + first) * multipath.ROW_STRIDE for point in GRANT_POINTS]
-        return [[self._gains[self._index(place + jump, in_sight)] for place in places] for jump in jumps]
+        return [
+            [_decoded(self._gains[self._index(place + jump, in_sight)]) for place in places] for jump in jumps
+        ]

@@ -83,10 +83,9 @@ class Queue:
         return self.tail - self.sent
 
     def store_next_end(self) -> None:
-        """Keep it as a field, which a kernel with several robots on a thread can leave in memory."""
+        """For a level whose loop touches the queue only in `each`."""
         with self._k.namespace(self._prefix):
-            next_end, self._next_end = self._next_end, self._k.field("queue_next_end")
-        self._next_end.set(next_end)
+            self._next_end = self._k.scratch("queue_next_end", self._next_end)
 
     def _append(self, offer: Offer, end: Num, lost: Value | bool, welcome: Value | bool) -> Value:
         accepted = offer.made & (self.length < self.depth) & welcome

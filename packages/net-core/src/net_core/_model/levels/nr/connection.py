@@ -58,7 +58,10 @@ class Connection:
         self.gain: Value | float = 1.0  # over the uplink's SNR
         if not direction.uplink:
             self.gain = from_db(parameters["gnb_power_dbm"] - parameters["tx_power_dbm"])
-        self.snr, self.on_air = k.var(from_db(direction.budget.snr_db) * self.gain), k.var(direction.healthy)
+        self.snr, self.on_air = (
+            k.scratch("snr", from_db(direction.budget.snr_db) * self.gain),
+            k.var(direction.healthy),
+        )
         self.in_sight = k.var(False) if config.carrier.fading and len(scatterings(config)) > 1 else None
         controlled = direction.uplink and config.site is not None and config.site.p0_dbm is not None
         self.cap_db = k.var(0.0) if controlled else None

@@ -159,9 +159,8 @@ class Harq:
         oldest = (to_bits(to_float(bits & ~(bits >> 1))) >> 23) - 127
         # With no acknowledgement to come, nothing frees a process before a retransmission does.
         wait = where(bits != 0, self._round_trip - oldest, maximum(-Head(self._head).waited(slot), 0))
-        self._free_slot.set(
-            slot.number + where(_count_bits(bits) + self._waiting >= self._processes, wait, 0)
-        )
+        all_busy = _count_bits(bits) + self._waiting >= self._processes
+        self._free_slot.set(slot.number + where(all_busy, wait, 0), all_busy | ~self.has_process(slot))
 
     def decoded_up_to(self, sent: Value) -> Value:
         """The offset of the first byte that waits here, or else `sent`."""

@@ -21,8 +21,12 @@ class Bid(NamedTuple):
         return cls(where(prbs > 0, (tie * 512 + prbs) + metric * 2**19 + urgency, 0))
 
     @property
+    def rank(self) -> Value:
+        """0 once the bid has had its round. It then holds just the PRBs that it won."""
+        return self.word >> 9
+
+    @property
     def is_open(self) -> Value:
-        """A bid that has had its round holds just the PRBs that it won."""
         return self.word > _PRB_MASK
 
     @property
@@ -61,11 +65,11 @@ class Rounds:
     def bid(self, metric: Num, prbs: Value, is_retry: Value | bool = False) -> Bid:
         return Bid.of(is_retry, metric, self._tie, prbs)
 
-    def _run(self, bid: Bid, goes_on: Callable[[], Value | bool], award: Callable[[Bid], Value]) -> Value:
-        """Each robot's award, or 0 if the rounds end before its own. A round too many must award nothing."""
+    def _run(self, bid: Bid, room: Callable[[], Num], award: Callable[[Bid], Value]) -> Value:
+        """Each robot's award, or 0 if the `room` runs out first. A round too many must award nothing."""
         k, word = self._k, self._k.var(bid.word)
         top = self.shared(self._in_cell(k.max, word))
-        for _ in k.until_idle(lambda: Bid(top).is_open & goes_on(), None):
+        for _ in k.until_idle(lambda: minimum(Bid(top).rank, room()) > 0, None):
             word.set(award(Bid(top.now)), word == maximum(top, _PRB_MASK + 1))
             top.set(self._in_cell(k.max, word))
         return where(Bid(word).is_open, 0, word)
@@ -75,13 +79,13 @@ class Rounds:
         grants = self.shared(_PRB_MASK if most_grants is None else most_grants)
 
         def award(top: Bid) -> Value:
-            refused = ~top.is_open | (grants == 0) | (top.is_retry & (top.prbs > free_prbs))
+            refused = (top.is_retry & (top.prbs > free_prbs)) | (minimum(top.rank, grants) == 0)
             prbs = where(refused, 0, minimum(top.prbs, free_prbs))
             free_prbs.add(-prbs)
             grants.add(-minimum(prbs, 1))
             return prbs
 
-        return self._run(bid, lambda: (free_prbs > 0) & (grants > 0), award)
+        return self._run(bid, lambda: minimum(free_prbs, grants), award)
 
     def share(self, wanted_prbs: Value, free_prbs: Var, rbg_prb: Value) -> Value:
         """Equal shares. The smallest wishes go first, so that what they leave goes to the rest."""
@@ -95,7 +99,7 @@ class Rounds:
             sharers.add(-1)
             return prbs
 
-        return self._run(self.bid(_PRB_MASK - wanted_prbs, wanted_prbs), lambda: free_prbs > 0, award)
+        return self._run(self.bid(_PRB_MASK - wanted_prbs, wanted_prbs), lambda: free_prbs, award)
 
     def lay_out(self, prbs: Value) -> Value:
         """Where each grant starts, with a cell's grants side by side in a random order."""
@@ -106,4 +110,4 @@ class Rounds:
             next_prb.add(top.prbs, top.is_open)
             return first_prb
 
-        return self._run(self.bid(0, prbs), lambda: True, award)
+        return self._run(self.bid(0, prbs), lambda: 1, award)

@@ -19,8 +19,7 @@ class Usage:
         self._direction, self._frame, self._connection = direction, frame, connection
         self._counts = [direction.counter(name) for name in ("blocks", "block_errors", "retransmissions")]
         self._symbols = k.var(0, Scope.ENV)
-        # As fields, which are 0 between steps, these can stay in memory.
-        self._used, self._powered = k.field("used_prb_symbols"), k.field("powered_prb_symbols", 0.0)
+        self._used, self._powered = k.scratch("used_prb_symbols", 0), k.scratch("powered_prb_symbols", 0.0)
         if connection.cells > 1:
             self._earlier_cell, self._earlier_used = k.var(-1), k.var(0)
 
@@ -52,8 +51,6 @@ class Usage:
         k.publish("available airtime", direction.name, "available_s")
         if direction.config.site is not None:
             self._count_cells(unit_s)
-        self._used.set(0)
-        self._powered.set(0.0)
 
     def _count_cells(self, unit_s: Value) -> None:
         """A robot's counts move with it, so each cell keeps its own."""
