@@ -252,12 +252,9 @@ class _Writer:
             body.append(f"robot_s += tl.where(from_{n}, {size}, 0)")
         body += [f"robot_s = tl.minimum(robot_s, {self.num_robots - 1})", f"{self.name(node)} = valid_s"]
         body += [seated(x) for x in outer if x.op not in ("robot", "valid") and x is not node]
+        body += [f"{self.name(x)} = {self.fetch(x)}" for x in variables if x in self.resident]
         body += [seated(x) for x in variables if x not in self.resident]
-        unloaded = self.resident.intersection(variables)
-        for statement in node.body:  # late, to spare registers
-            needed = [x for x in _accessed([statement], "read", "write") if x in unloaded]
-            unloaded.difference_update(needed)
-            body += [*(f"{self.name(x)} = {self.fetch(x)}" for x in needed), *self.block([statement])]
+        body += self.block(node.body)
         body.append(f"seat = {stem}_ends - {stem}_count - {stem}_done")
         for index, mask in zip(self.slices, masks, strict=True):
             body.append(f"served = {mask} & (seat >= 0) & (seat < {size})")

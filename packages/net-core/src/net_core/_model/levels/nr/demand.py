@@ -64,47 +64,49 @@ class BufferReports:
     """The uplink's demand: the latest BSR in effect, less what has been granted since it was sent."""
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
-        k = self._k = direction.k
+        k = direction.k
         self._requests, self._levels = SchedulingRequests(direction, frame), ReportLevels(direction)
-        self._estimate_bytes = k.field("estimate_bytes")
-        self._reported_bytes = k.field("reported_bytes")  # the same, by the latest BSR that was heard
-        self._granted_bytes = k.field("granted_bytes")  # in all, wrapping
-        self._reports = DelayLine(k, "reports")  # each as the `granted_bytes` that will cover it
+        # The estimate, and if a BSR can be under way past the next slot, the same by the latest one heard.
+        self._beliefs = [k.field("estimate_bytes")]
+        self._reports = None
+        if frame.pattern.longest_report_lag > 1:
+            self._beliefs.append(k.field("reported_bytes"))
+            self._granted_bytes = k.field("granted_bytes")  # in all, wrapping
+            self._reports = DelayLine(k, "reports")  # each as the `granted_bytes` that will cover it
 
     def demand_bytes(self, slot: Slot, backlog_bytes: Value) -> Value:
         """Begin a slot. A robot asks if it has data and no grant is coming."""
-        estimate_bytes = self._estimate_bytes
-        arrives, superseded = self._reports.begin()
-        estimate_bytes.set(self._reported_bytes, arrives)
-        for _ in self._k.each(arrives & superseded):
-            estimate_bytes.set(maximum(self._reports.read(slot) - self._granted_bytes, 0))
+        estimate_bytes = self._beliefs[0]
+        for covered_bytes in self._reports.arrivals(slot) if self._reports else ():
+            estimate_bytes.set(maximum(covered_bytes - self._granted_bytes, 0))
         estimate_bytes.set(maximum(estimate_bytes, self._requests.answered_bytes(slot)))
-        self._requests.ask(slot, (backlog_bytes > 0) & ((estimate_bytes | self._reported_bytes) == 0))
+        self._requests.ask(slot, (backlog_bytes > 0) & ((estimate_bytes | self._beliefs[-1]) == 0))
         return estimate_bytes.now
 
     def granted(self, room_bytes: Value) -> None:
-        self._granted_bytes.add(room_bytes)
-        for belief in (self._estimate_bytes, self._reported_bytes):
+        for belief in self._beliefs:
             belief.set(maximum(belief - room_bytes, 0))
+        if self._reports:
+            self._granted_bytes.add(room_bytes)
 
     def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
         """Every block carries a BSR."""
         reported_bytes, lag = self._levels.rounded_up(backlog_bytes), slot.report_lag
-        self._reported_bytes.set(reported_bytes, heard)
-        self._reports.send(
-            slot.number + lag, lag - 1, self._granted_bytes + reported_bytes, heard, read=lag > 1
-        )
+        self._beliefs[-1].set(reported_bytes, heard)
+        if self._reports:
+            self._reports.send(slot.number + lag, lag - 1, self._granted_bytes + reported_bytes, heard)
 
     def limit(self, backlog_bytes: Value) -> None:
         """Bytes have expired. Stop granting for them: in an outage no BSR would come to say so."""
-        for belief in (self._estimate_bytes, self._reported_bytes):
+        for belief in self._beliefs:
             belief.set(minimum(belief, backlog_bytes))
         self._requests.cancel(backlog_bytes == 0)
 
     def restart(self) -> None:
         """A new cell knows nothing."""
-        self.limit(self._estimate_bytes * 0)
-        self._reports.clear()
+        self.limit(self._beliefs[0] * 0)
+        if self._reports:
+            self._reports.clear()
 
 
 class KnownBuffer:

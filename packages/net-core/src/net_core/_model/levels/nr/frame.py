@@ -60,6 +60,7 @@ class Pattern:
         starts_us: Of the direction's slots within `period_us`.
         symbols: The data symbols of a whole slot and of the part of an S slot, as far as those occur.
         round_trip_slots: The direction's slots in a HARQ round trip.
+        longest_report_lag: The most of them from a BSR to its effect.
     """
 
     def __init__(self, carrier: CarrierConfig, mac: MacConfig, uplink: bool) -> None:
@@ -74,7 +75,7 @@ class Pattern:
         report_lags = (
             self._lags(mac, "buffer_report_delay_ms", MAX_REPORT_SLOTS) if uplink else [0] * len(used)
         )
-        self.round_trip_slots = min(retry_lags)
+        self.round_trip_slots, self.longest_report_lag = min(retry_lags), max(report_lags)
         self.traits = [
             Slot.pack(self.symbols.index(counts[index]), counts[index], *rest)
             for index, *rest in zip(used, gaps, report_lags, retry_lags, strict=True)
@@ -180,26 +181,17 @@ class DelayLine:
         self._k, self._ring = k, k.array(name, MAX_REPORT_SLOTS)
         self._pending = k.field(f"{name}_bits")  # bit n arrives n slots after the next one begins
 
-    def send(
-        self, to_slot: Value, ahead: Value, value: Value, only: Value | bool = True, read: Value | bool = True
-    ) -> None:
-        """`ahead` slots will begin before `to_slot`. The value is stored only if someone may `read` it."""
-        self._ring.set(to_slot & (MAX_REPORT_SLOTS - 1), value, only & read)
+    def send(self, to_slot: Value, ahead: Value, value: Value, only: Value | bool = True) -> None:
+        """`ahead` slots will begin before `to_slot`."""
+        self._ring.set(to_slot & (MAX_REPORT_SLOTS - 1), value, only)
         self._pending.set(self._pending | (1 << ahead), only)
 
-    def begin(self) -> tuple[Value, Value]:
-        """Begin a slot: whether a number arrives in it, and whether a later one is under way."""
+    def arrivals(self, slot: Slot) -> Iterator[Value]:
+        """Begin a slot, and run the body where a number arrives in it."""
         arrives = (self._pending & 1) != 0
         self._pending.set(self._pending >> 1)
-        return arrives, self._pending != 0
-
-    def read(self, slot: Slot) -> Value:
-        return self._ring[slot.number & (MAX_REPORT_SLOTS - 1)]
-
-    def arrivals(self, slot: Slot) -> Iterator[Value]:
-        """`begin`, and run the body where a number arrives."""
-        for _ in self._k.when(self.begin()[0]):
-            yield self.read(slot)
+        for _ in self._k.when(arrives):
+            yield self._ring[slot.number & (MAX_REPORT_SLOTS - 1)]
 
     def clear(self) -> None:
         self._pending.set(0)

@@ -111,9 +111,7 @@ class Mac:
         if self.configured is not None:
             occasion = self.configured.due(slot) & (may_begin | (on_air & (retry_prbs > 0)))
             configured_bytes = self.configured.size_bytes(occasion)
-            backlog_bytes = where(
-                occasion, 0, backlog_bytes
-            )  # its block will carry a BSR, so it need not ask
+            backlog_bytes = where(occasion, 0, backlog_bytes)  # its block carries a BSR, so it need not ask
         demand_bytes = self.demand.demand_bytes(slot, backlog_bytes)
         return Wants(
             where(on_air, retry_prbs, 0), waited, where(may_begin, demand_bytes, 0), configured_bytes
