@@ -7,7 +7,7 @@ import pytest
 import torch
 from sites import CARRIER, NARROW, PAIR, SITES, build, on_the_axis, saturate
 
-from net_core import MacConfig, PhyConfig, StackConfig
+from net_core import MacConfig, NRConfig, PhyConfig, RadioConfig, StackConfig
 
 MODES = "acknowledged", "unacknowledged"
 STUBBORN = replace(PAIR.site, hysteresis_db=30)  # so that a link fails before it is handed over
@@ -59,6 +59,14 @@ def test_the_reference_signals_share_the_base_stations_power_over_the_carrier():
     for _ in range(3):
         net.step(None, snr_db=torch.tensor([[least_db - 0.1, least_db + 0.1]] * 2).float())
     assert net.counters()["link_failures"].tolist() == [[1, 0], [1, 1]]
+
+
+def test_link_failure_reads_the_base_stations_power_without_a_downlink():
+    phy = PhyConfig(link_failure_db=-8, link_failure_ms=0)
+    net = build(NRConfig(radio=RadioConfig(gnb_power_dbm=23), carrier=NARROW, phy=phy), 1, 2)
+    for _ in range(2):
+        net.step(None, snr_db=torch.tensor([[-8.1, -7.9]]))
+    assert net.counters()["link_failures"].tolist() == [[1, 0]]
 
 
 @in_both_modes
@@ -164,7 +172,9 @@ def test_every_message_is_accounted_for_through_failures_and_outages(traffic, si
 def test_a_failure_loses_the_waiting_blocks_of_unacknowledged_mode_but_an_outage_keeps_them(
     site, least_db, loses
 ):
-    net, sizes = build(troubled(site, MODES[1], link_failure_db=least_db), 50, 1), torch.full((50, 1), 9000)
+    config = troubled(site, MODES[1], link_failure_db=least_db, link_failure_ms=23)  # within a message
+    config = replace(config, carrier=replace(CARRIER, min_speed_mps=10))  # no fade outlasts HARQ
+    net, sizes = build(config, 50, 1), torch.full((50, 1), 9000)
     for t in range(200):
         net.step(on_the_axis(50, 25 if t % 10 < 5 else 38), send_bytes=sizes, dl_send_bytes=sizes)
     assert [net.counters()[name].any() for name in ("link_failures", "lost", "dl_lost")] == [loses] * 3
