@@ -13,6 +13,7 @@ from net_core import (
     MacConfig,
     NetModule,
     NRConfig,
+    PhyConfig,
     RadioConfig,
     RadioMap,
     SiteConfig,
@@ -104,6 +105,7 @@ SITES = {
         queue_depth=3,
         msg_sizes=(300, 2000),
         carrier=replace(CARRIER, fading=False),
+        phy=PhyConfig(link_failure_db=-2, link_failure_ms=12, reestablishment_ms=7),
         mac=MacConfig(scheduler="max_ci", harq_processes=4),
         stack=StackConfig(rlc="unacknowledged"),
         site=SiteConfig(
@@ -119,6 +121,8 @@ SITES = {
         queue_depth=3,
         msg_sizes=(300, 2000),
         carrier=CARRIER,
+        phy=PhyConfig(rx_antennas=2, layers=2, outage_rate_hz=(0, 10), outage_ms=(5, 30)),
+        mac=MacConfig(slot_sharing="equal", configured_grant_period_ms=(5, 20)),
         site=SiteConfig(
             gnb_positions_m=[(-60, 0, 25), (150, 90, 25)],
             channel=ChannelConfig(model="UMa"),

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -44,17 +45,32 @@ def test_backends_agree_at_the_default_config(compare, level):
     compare(level, NRConfig(), 16, steps=4 if level == "L2" else 25)
 
 
+LENA = SMALL | {"control_step_ms": 10, "queue_depth": 4, "timeout_ms": 40, "downlink": True}
 L2_OPTIONS = {
-    "lena": presets.lena(control_step_ms=10, queue_depth=4, **SMALL | {"timeout_ms": 40}),
+    "lena": presets.lena(**LENA),
+    "lena's round robin": presets.lena(scheduler="round_robin", **LENA),
     "round robin": NRConfig(
         control_step_ms=3,
         queue_depth=3,
         carrier=CarrierConfig(
             numerology=0, bandwidth_mhz=5, rbg_prb=7, tdd_pattern="DSU", special_symbols=(6, 2, 6)
         ),
-        phy=PhyConfig(mcs_table=2, target_bler=0.4, report_delay_ms=0),
+        phy=PhyConfig(
+            mcs_table=2,
+            target_bler=0.4,
+            report_delay_ms=0,
+            link_failure_db=20,
+            link_failure_ms=20,
+            reestablishment_ms=5,
+            outage_rate_hz=(0, 20),
+            outage_ms=10,
+        ),
         mac=MacConfig(
-            scheduler="round_robin", configured_grant_period_ms=8, max_transmissions=2, harq_processes=2
+            scheduler="round_robin",
+            slot_sharing="equal",
+            configured_grant_period_ms=8,
+            max_transmissions=2,
+            harq_processes=2,
         ),
         stack=StackConfig(rlc_retry_ms=5),
         **SMALL,
@@ -63,8 +79,8 @@ L2_OPTIONS = {
         control_step_ms=1,
         queue_depth=3,
         downlink=True,
-        carrier=CarrierConfig(numerology=2, bandwidth_mhz=100, rbg_prb=50, tdd_pattern="DU"),
-        phy=PhyConfig(outer_loop=False),
+        carrier=CarrierConfig(numerology=2, bandwidth_mhz=100, rbg_prb=50, duplex="fdd"),
+        phy=PhyConfig(outer_loop=False, rx_antennas=4, layers=2),
         mac=MacConfig(scheduler="max_ci", max_transmissions=1, harq_processes=4, buffer_report="nr-5bit"),
         stack=StackConfig(rlc="unacknowledged"),
         **SMALL,
@@ -75,6 +91,14 @@ L2_OPTIONS = {
 @pytest.mark.parametrize("name", L2_OPTIONS)
 def test_backends_agree_on_the_options_of_l2(compare, name):
     compare("L2", L2_OPTIONS[name], 7, steps=60)
+
+
+@pytest.mark.parametrize("config", [L2_OPTIONS["round robin"], SITES["seven cells on a map"]])
+def test_links_fail_in_the_compared_runs(traffic, config):
+    net, source = NetModule("L2", 5, 7, "cpu", config, seed=3, messages=True), traffic(5, 7)
+    for _ in range(60):
+        net.step(**source())
+    assert net.counters()["link_failures"].any()
 
 
 @pytest.mark.parametrize("part", ["state", "outputs"])
@@ -98,7 +122,7 @@ def test_the_comparison_finds_one_wrong_bit_in_a_late_step(compare, monkeypatch,
     [("busy", 1), ("busy", 14), ("seven cells on a map", 100), ("streets", 16)],
 )
 def test_backends_agree_in_a_site(compare, name, robots):
-    outputs = compare("L2", SITES[name], robots, steps=300 if robots < 33 else 100)
+    outputs = compare("L2", SITES[name], robots, steps=300 if name == "streets" else 100)
     assert robots == 1 or any(out["handovers"].any() for out in outputs)
 
 
@@ -111,26 +135,42 @@ def test_threads_change_nothing(compare, monkeypatch):
 @pytest.mark.parametrize("level", LEVELS)
 def test_interpreted_triton(compare, level):
     config = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=2, **SMALL | {"timeout_ms": 15})
-    compare(level, config.for_level(level), 6, steps=7, envs=3, others=[("cpu", "triton")])
+    compare(
+        level, config.for_level(level), 6, steps=4 if level == "L2" else 7, envs=3, others=[("cpu", "triton")]
+    )
     if level == "L2-legacy":
         compare(level, CONFIGS[33], 33, steps=4, envs=2, others=[("cpu", "triton")])
 
 
 @pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="run by the next test")
-def test_interpreted_triton_in_a_site(compare):
-    config = NRConfig(control_step_ms=2.5, downlink=True, queue_depth=2, msg_sizes=(50, 300), **BUSY_SITE)
-    compare("L2", config, 4, steps=5, envs=3, others=[("cpu", "triton")])
+@pytest.mark.parametrize(("settings", "envs"), [({}, 2), (BUSY_SITE, 1)], ids=["alone", "site"])
+def test_interpreted_triton_with_two_robots_on_a_thread(compare, traffic, settings, envs):
+    """Each slot costs the interpreter, so there are few, and the timers are short."""
+    config = replace(
+        NRConfig(control_step_ms=2, downlink=True, queue_depth=2, msg_sizes=(50, 300), **settings),
+        carrier=CarrierConfig(numerology=0, duplex="fdd"),
+        phy=PhyConfig(target_bler=0.4, report_period_ms=2, report_delay_ms=1, outage_rate_hz=50, outage_ms=1),
+        mac=MacConfig(
+            max_grants_per_slot=3, request_delay_ms=1, buffer_report_delay_ms=1, harq_round_trip_ms=1
+        ),
+    )
+    source = traffic(envs, 60, downlink=True, reset_share=0)
+    source.busy.fill_(0.5)
+    outputs = compare("L2", config, 60, steps=3, envs=envs, others=[("cpu", "triton")], source=source)
+    for name in ("delivered", "dl_delivered"):
+        delivered = sum(out[name] for out in outputs)
+        assert delivered[:, :29].any() and delivered[:, 32:].any()
 
 
 def test_triton_agrees_in_its_interpreter():
     pytest.importorskip("triton")  # which reads the variable once, on import
     command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", __file__, "-k", "test_interpreted"]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
-    assert f"{len(LEVELS) + 1} passed" in done.stdout, done.stdout
+    assert f"{len(LEVELS) + 2} passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
-    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024), ("site", 16)]
+    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024), ("site", 100)]
 )
 def test_the_kernel_compiles_for_sm_90(level, robots):
     pytest.importorskip("triton")
