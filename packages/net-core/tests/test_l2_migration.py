@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from released import ENVS, FOLDER, ROBOTS, as_tensors, assert_carried_over, opening
+from released import ENVS, FOLDER, ROBOTS, as_tensors, assert_carried_over, opening, tensors
 
 from net_core import NetModule, presets
 from net_wire import read_checkpoint
@@ -136,3 +136,19 @@ def test_a_site_keeps_its_attachment_and_its_background_users():
         assert (blocks > old[f"{direction}.count.blocks"][:, lane]).all()
         others = state[f"{direction}.tail_offset"] == old[f"{direction}.tail_offset"]
         assert others.sum(1).tolist() == [ROBOTS + 1] * ENVS and not others[:, lane].any()
+
+
+def test_a_handovers_timer_runs_on():
+    """Each robot is put in its weakest cell, and the strongest has led for 9 of the 10 ms that it must."""
+    net, saved = migrate("site")[0], tensors("site")
+    saved["serving_cell"][:], saved["a3_candidate"][:] = (
+        saved["cell_snr"].argmin(1),
+        saved["cell_snr"].argmax(1),
+    )
+    saved["a3_led_us"][:] = 9000
+    with opening("L2"):
+        net.load_state_dict(saved)
+    out = net.step(torch.stack([saved[f"pose_{axis}_m"][:, -ROBOTS:] for axis in "xyz"], -1))
+    assert torch.equal(out["serving_cell"], saved["a3_candidate"][:, -ROBOTS:].int())
+    left_us = 1000 + 1000 * net.config.site.interruption_ms - 50_000 / 3
+    assert (net.state_dict()["interruption_us"][:, -ROBOTS:] - left_us).abs().max() < 1
