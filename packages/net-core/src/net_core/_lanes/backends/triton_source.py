@@ -60,21 +60,20 @@ def _accessed(nodes: list[Node], *ops: str) -> list[Node]:
 
 
 def _resident(program: Program) -> set[Node]:
-    """The fields that stay in memory: those of `each` that the rest of a loop reads only in a branch."""
+    """The fields that no loop touches outside `each`. Few robots need them, so they stay in memory."""
     seated: set[Node] = set()
     busy: set[Node] = set()
 
-    def visit(nodes: list[Node], in_loop: bool, in_branch: bool) -> None:
+    def visit(nodes: list[Node], in_loop: bool) -> None:
         for node in nodes:
             if node.op == "each":
                 seated.update(_accessed(node.body, "read", "write"))
-            elif in_loop and (node.op == "write" or (node.op == "read" and not in_branch)):
+            elif node.op in ("read", "write") and in_loop:
                 busy.add(node.detail)
             else:
-                loops = node.op == "repeat"
-                visit(node.body, in_loop or loops, in_loop and not loops)
+                visit(node.body, in_loop or node.op == "repeat")
 
-    visit(program.body, False, False)
+    visit(program.body, False)
     return {variable for variable in seated - busy if variable.detail is not None}
 
 

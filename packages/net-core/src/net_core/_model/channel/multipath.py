@@ -95,12 +95,10 @@ class Multipath:
         moved_mps = sqrt(maximum(moved_m2, 1e-18)) * k.number(1000 / config.control_step_ms)
         samples_per_m = multipath.SAMPLES_PER_WAVELENGTH * carrier.frequency_ghz * 1e9 / LIGHT_MPS
         speed_mps = clip(moved_mps, k.number(carrier.min_speed_mps), _MAX_SPEED_MPS)
-        self._per_us = k.scratch(
-            "fading_per_us", speed_mps * k.number(math.ldexp(samples_per_m / 1e6, _FRACTION_BITS))
-        )
+        self._per_us = speed_mps * k.number(math.ldexp(samples_per_m / 1e6, _FRACTION_BITS))
         self._length_us, self._travelled = length_us, k.field("travelled")  # by the step's end
         self._travelled.add(self._stride())
-        self._origin, self._spacing = k.scratch("fading_origin", 0), k.var(0)
+        self._origin, self._spacing = k.var(0), k.var(0)
 
     def _stride(self) -> Value:
         return to_int(self._per_us * to_float(self._length_us) + 0.5)

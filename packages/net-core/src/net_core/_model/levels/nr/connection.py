@@ -59,7 +59,7 @@ class Connection:
         if not direction.uplink:
             self.gain = from_db(parameters["gnb_power_dbm"] - parameters["tx_power_dbm"])
         self.snr, self.on_air = (
-            k.scratch("snr", from_db(direction.budget.snr_db) * self.gain),
+            k.var(from_db(direction.budget.snr_db) * self.gain),
             k.var(direction.healthy),
         )
         self.in_sight = k.var(False) if config.carrier.fading and len(scatterings(config)) > 1 else None

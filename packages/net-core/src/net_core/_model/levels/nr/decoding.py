@@ -6,7 +6,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from net_core._lanes import Value, from_bits, maximum, minimum, shift_right, to_bits, to_float, where
-from net_core._lanes.maths import exp2, log2, reciprocal, to_db
+from net_core._lanes.maths import DB_PER_OCTAVE, exp2, log2, reciprocal
 from net_core._model.channel.multipath import GRANT_POINTS
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.blocks import Blocks, Format
@@ -87,6 +87,7 @@ class Decoder:
 
         sinr, format = self._combine(block, sinr, prbs * slot.symbols)
         curve = curve if format is block.format else self._blocks[format]
-        odds_against = exp2((curve.midpoint_db - to_db(maximum(sinr, 1e-12))) * curve.slope_per_db)
+        sinr_db = log2(maximum(sinr, 1e-12), coarse=True) * DB_PER_OCTAVE
+        odds_against = exp2((curve.midpoint_db - sinr_db) * curve.slope_per_db)
         decoded = to_float(shift_right(draw, 8)) * 2.0**-24 * (odds_against + 1.0) < 1.0
         return block._replace(tries=block.tries + 1, sinr=sinr), decoded

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple, Self
 
-from net_core._lanes import Machine, Num, Number, Scope, Value, Var, maximum, minimum, to_int, where
+from net_core._lanes import Machine, Num, Number, Scope, Value, Var, minimum, to_int, where
 
 MAX_METRIC = 1023
 _PRB_MASK = 511
@@ -19,15 +19,6 @@ class Bid(NamedTuple):
     def of(cls, is_retry: Value | bool, metric: Num, tie: Value, prbs: Value) -> Self:
         urgency = 1 << 29 if is_retry is False else where(is_retry, 1 << 30, 1 << 29)
         return cls(where(prbs > 0, (tie * 512 + prbs) + metric * 2**19 + urgency, 0))
-
-    @property
-    def rank(self) -> Value:
-        """0 once the bid has had its round. It then holds just the PRBs that it won."""
-        return self.word >> 9
-
-    @property
-    def is_open(self) -> Value:
-        return self.word > _PRB_MASK
 
     @property
     def is_retry(self) -> Value:
@@ -67,19 +58,21 @@ class Rounds:
 
     def _run(self, bid: Bid, room: Callable[[], Num], award: Callable[[Bid], Value]) -> Value:
         """Each robot's award, or 0 if the `room` runs out first. A round too many must award nothing."""
-        k, word = self._k, self._k.var(bid.word)
+        k, word, won = self._k, self._k.var(bid.word), self._k.var(0)
         top = self.shared(self._in_cell(k.max, word))
-        for _ in k.until_idle(lambda: minimum(Bid(top).rank, room()) > 0, None):
-            word.set(award(Bid(top.now)), word == maximum(top, _PRB_MASK + 1))
+        for _ in k.until_idle(lambda: minimum(top, room()) > 0, None):
+            wins = word == top
+            won.add(award(Bid(top.now)), wins)
+            word.set(0, wins)
             top.set(self._in_cell(k.max, word))
-        return where(Bid(word).is_open, 0, word)
+        return won.now
 
     def grant(self, bid: Bid, free_prbs: Var, most_grants: Number | None = None) -> Value:
         """The best bid gets its PRBs, or those that are left. A retransmission gets all or none."""
         grants = self.shared(_PRB_MASK if most_grants is None else most_grants)
 
         def award(top: Bid) -> Value:
-            refused = (top.is_retry & (top.prbs > free_prbs)) | (minimum(top.rank, grants) == 0)
+            refused = (top.is_retry & (top.prbs > free_prbs)) | (grants == 0)
             prbs = where(refused, 0, minimum(top.prbs, free_prbs))
             free_prbs.add(-prbs)
             grants.add(-minimum(prbs, 1))
@@ -94,7 +87,6 @@ class Rounds:
         def award(top: Bid) -> Value:
             one_each = where(sharers > 0, sharers * rbg_prb, 1)
             prbs = minimum(minimum(top.prbs, free_prbs), (free_prbs + one_each - 1) // one_each * rbg_prb)
-            prbs = where(top.is_open, prbs, 0)
             free_prbs.add(-prbs)
             sharers.add(-1)
             return prbs
@@ -106,8 +98,7 @@ class Rounds:
         next_prb = self.shared(0)
 
         def award(top: Bid) -> Value:
-            first_prb = next_prb.now
-            next_prb.add(top.prbs, top.is_open)
-            return first_prb
+            next_prb.add(top.prbs)
+            return where(top.prbs > 0, next_prb - top.prbs, 0)
 
         return self._run(self.bid(0, prbs), lambda: 1, award)
