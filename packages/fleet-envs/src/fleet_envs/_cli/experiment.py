@@ -81,7 +81,7 @@ class Experiment:
             policies[level + SCRIPTED_SEND] = [replace(policy, scripted_send=True) for policy in trained]
         setup = Setup(task_id=task_id, robots=self.robots, level="L2", sim=self.sim, episodes=self.episodes)
         if network == "lena":
-            setup = replace(setup, config=fit_config(setup.task, presets.lena()))
+            setup = replace(setup, config=fit_config(setup.task, presets.lena(downlink=setup.task.downlink)))
         with open_simulator(setup) as simulator:
             runs = {row: [summary(simulator.evaluate(x)) for x in seeds] for row, seeds in policies.items()}
         result = {**simulator.facts, "versions": versions(), "runs": runs}
