@@ -155,3 +155,8 @@ def test_legacy_needs_a_request_upward_but_not_downward():
     out = net.step(None, snr_db=torch.full((200, 1), 40.0), send_bytes=sizes, dl_send_bytes=sizes)
     assert out["msg_delay_s"][..., 0].min() == pytest.approx(0.0075)
     assert out["dl_msg_delay_s"][..., 0].min() == pytest.approx(0.0025)
+
+
+def test_the_reference_takes_one_expanded_int64():
+    net, one = NetModule("ORACLE", 1, 1, "cpu", backend="reference"), torch.ones(()).expand(1, 1)
+    assert net.step(None, snr_db=one, send_bytes=torch.tensor(10).expand(1, 1))["delivered"].item()

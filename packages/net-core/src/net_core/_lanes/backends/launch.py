@@ -16,6 +16,11 @@ def input_width(tensor: torch.Tensor) -> int:
     return (tensor.shape[2] if tensor.dim() == 3 else 1) << (tensor.dtype is torch.int64)
 
 
+def as_words(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A contiguous tensor's memory, flat. With one element it may have any stride, which `view` refuses."""
+    return tensor.as_strided((tensor.numel(),), (1,)).view(dtype)
+
+
 class Kernel(ABC):
     """One step for any number of environments, over contiguous tensors that have passed the checks."""
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import torch
 
-from net_core._lanes.backends.launch import Kernel, Tensors, input_width
+from net_core._lanes.backends.launch import Kernel, Tensors, as_words, input_width
 from net_core._lanes.machine import Machine, Var
 from net_core._lanes.memory import Buffer
 from net_core._lanes.trace import Program
@@ -48,7 +48,7 @@ class TorchMachine(Machine):
         """A view of shape [E, width, R], or [E, width, 1] for a per-environment buffer."""
         tensor, (num_envs, num_robots) = self._tensors[buffer.name], self._shape
         if tensor.dtype is torch.int64:
-            tensor = tensor.view(-1).view(torch.int32)
+            tensor = as_words(tensor, torch.int32)
         if buffer.axes == "rows":
             return tensor.view(num_envs, num_robots - self.layout.hidden_lanes, -1).mT
         return tensor.view(num_envs, -1, 1) if buffer.axes == "env" else tensor

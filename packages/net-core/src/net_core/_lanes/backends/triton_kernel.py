@@ -15,7 +15,7 @@ from triton._C.libtriton import passes
 from triton.compiler import ASTSource
 
 from net_core._lanes.backends.caches import triton_compiled
-from net_core._lanes.backends.launch import Kernel, Tensors
+from net_core._lanes.backends.launch import Kernel, Tensors, as_words
 from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
 from net_core._lanes.trace import Program, walk
 
@@ -123,7 +123,7 @@ class TritonKernel(Kernel):
             dtypes = [
                 getattr(torch, buffer.dtype.replace("bool", "uint8")) for buffer in self.program.buffers
             ]
-            views = [tensor.view(-1).view(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+            views = [as_words(tensor, dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
             _define(kernel_source(self.program, self.num_robots, self._tiling))[grid](*views, *scalars)
             return
         index = self.device.index
