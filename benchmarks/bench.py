@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "site", "gym", "serve", "mjx")
+SUITES = ("module", "scaling", "site", "gym", "serve", "mjx")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -35,6 +35,10 @@ def main() -> None:
         from release_cases import run_release_cases
 
         run_release_cases(report, args.device, args.levels, args.against)
+    if "scaling" in args.suites:
+        from scaling_cases import run_scaling_cases
+
+        run_scaling_cases(report, args.device)
     if "site" in args.suites:
         from site_cases import run_site_cases
 

@@ -11,7 +11,7 @@ from typing import Any
 from measure import Report, Run, interleave
 
 # isort: split
-from module_cases import Traffic, run_of, traffic
+from module_cases import LOADS, Traffic, run_of, traffic
 
 import net_core
 
@@ -61,14 +61,13 @@ class Checkout:
 
 
 def contender(core: Any, work: str, inputs: Traffic, device: str) -> Run:
-    level, config = WORKS[work](core)
-    return run_of(core.NetModule(level, *inputs[0][1].shape, device, config), inputs)
+    return run_of(core, *WORKS[work](core), inputs, device)
 
 
 def run_release_cases(report: Report, device: str, levels: list[str], folder: Path) -> None:
     other = Checkout(folder)
     for work, envs, robots in CASES[device]:
-        for load in ("light", "saturated") if WORKS[work](net_core)[0] in levels else ():
+        for load in LOADS if WORKS[work](net_core)[0] in levels else ():
             inputs = traffic(envs, robots, device, load)
             with other.imported() as core:
                 runs = {"other": contender(core, work, inputs, device)}

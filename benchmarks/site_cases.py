@@ -7,15 +7,16 @@ from measure import Report, Run, interleave, stepper
 
 # isort: split
 import isaac_net
-from module_cases import INPUT_SETS, Traffic, run_of, traffic, with_peak_bytes
+from module_cases import Traffic, run_of, traffic, with_peak_bytes
 
-from net_core import ChannelConfig, NetModule, NRConfig, RadioConfig, SiteConfig, presets
+import net_core
+from net_core import ChannelConfig, NRConfig, RadioConfig, SiteConfig, presets
 
 SIZES = {  # E × R beside the peer; the E of the presets; the E at which seven cells serve 100 robots
-    "cuda": ((1024, 16), 4096, (1024, 4096, 16384)),
-    "cpu": ((16, 16), 64, (4, 16, 64)),
+    "cuda": ((1024, 16), 4096, (1024, 4096)),
+    "cpu": ((16, 16), 64, (4, 16)),
 }
-# Its preset simplifies the cell to 5 groups and one HARQ process. The other has its defaults, which are ours.
+# Its preset simplifies the cell to 5 groups and one HARQ process. The other has its defaults.
 PEER_CONFIGS = {
     "preset": partial(isaac_net.core.multicell, 3),
     "defaults": partial(isaac_net.NRConfig, n_cells=3, cell_layout="hex", noise_model="thermal", ul_pc=True),
@@ -38,16 +39,16 @@ SEVEN_CELLS = uplink([(75, 75, 8), *ring(6, 55, 8)], "InF-SH")
 
 
 def ours(config: NRConfig, inputs: Traffic, device: str) -> Run:
-    return run_of(NetModule("L2", *inputs[0][1].shape, device, config), inputs)
+    return run_of(net_core, "L2", config, inputs, device)
 
 
 def peer(name: str, inputs: Traffic, device: str) -> Run:
     """Its Triton backend has no cells."""
     backend = "graph" if device == "cuda" else "reference"
-    engine = isaac_net.make_engine("L2", *inputs[0][1].shape, device, PEER_CONFIGS[name](), backend, seed=0)
+    engine = isaac_net.make_engine("L2", *inputs.shape, device, PEER_CONFIGS[name](), backend, seed=0)
 
     def step(t: int) -> object:
-        poses, send, _ = inputs[t % INPUT_SETS]
+        poses, send = inputs.at(t)
         engine.submit(None, isaac_net.Requests(send))
         return engine.step(None, poses)
 
