@@ -38,6 +38,11 @@ def test_without_the_outer_loop_the_target_is_a_ceiling(target):
         assert 0.5 * target < cell.error_rate("dl_") < 1.05 * target
 
 
+def test_the_outer_loop_spends_what_steep_curves_leave_of_the_target():
+    closed, open_loop = (saturated(config, [0.3], "dl_") for config in (FLAT, OPEN_LOOP))
+    assert closed.error_rate("dl_") == pytest.approx(0.1, rel=0.1) and open_loop.error_rate("dl_") < 0.02
+
+
 def test_a_better_signal_makes_fewer_heartbeats_late():
     delays_ms = [Cell(FADING, [db], 256, control_step_ms=10).run(200, 100) for db in (10.0, 20.0, 30.0)]
     for limit_ms in (10, 20):
@@ -90,8 +95,9 @@ def test_rarer_and_older_channel_reports_cost_throughput():
             saturated(FADING, [0.0] * 6, "dl_", steps=20, min_speed_mps=1, **settings).sent_bytes("dl_").sum()
         )
 
-    fresh, rare, old = sent_bytes(2.5, 0), sent_bytes(20, 0), sent_bytes(20, 20)
-    assert fresh > 1.2 * rare and rare > 1.3 * old
+    rare = sent_bytes(20, 0)
+    assert sent_bytes(2.5, 0) > 1.2 * rare
+    assert rare > 1.3 * sent_bytes(20, 20)
 
 
 def test_a_users_curves_move_the_link():

@@ -35,7 +35,10 @@ def test_on_a_flat_channel_every_message_has_the_same_fate(prefix, timeout_ms):
 def test_with_fading_the_errors_delays_and_expiry_are_the_same(prefix):
     """Each step rounds the distance travelled, so the fading, and then each message's fate, drifts apart."""
     delays_ms, counts = outcome(FADING, 100, prefix, timeout_ms=143.2)
+    heard = counts[0].sum(0) > 100  # the robots with enough delays for a mean
+    assert heard.sum() >= 3
     for step_ms in STEPS_MS:
         other_ms, other_counts = outcome(FADING, step_ms, prefix, timeout_ms=143.2)
         assert other_counts.sum((1, 2)) == pytest.approx(counts.sum((1, 2)), rel=0.03)
-        assert np.nanmean(other_ms, (0, 2)) == pytest.approx(np.nanmean(delays_ms, (0, 2)), rel=0.05)
+        means_ms = [np.nanmean(x[:, heard], (0, 2)) for x in (other_ms, delays_ms)]
+        assert means_ms[0] == pytest.approx(means_ms[1], rel=0.05)

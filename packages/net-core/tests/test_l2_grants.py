@@ -52,15 +52,13 @@ def test_no_byte_is_granted_twice_while_reports_are_under_way(delay_ms):
 
 @pytest.mark.parametrize("table", LEVELS)
 def test_buffer_reports_round_up_to_the_standards_levels(table):
-    cell, levels = (
-        Cell(FLAT, [CLEAR_DB], 3000, control_step_ms=5, buffer_report=table),
-        np.array(LEVELS[table]),
-    )
+    cell = Cell(FLAT, [CLEAR_DB], 3000, control_step_ms=5, buffer_report=table)
+    levels = np.array(LEVELS[table])
     cell.run(1, torch.logspace(2, 7, 3000).int()[:, None])
     state = cell.net.state_dict()
     backlog = (state["uplink.tail_offset"] - state["uplink.sent_offset"]).numpy()
     expected = levels[np.minimum(np.searchsorted(levels, backlog), len(levels) - 1)]
-    assert np.array_equal(state["uplink.reported_bytes"].numpy(), expected)
+    assert np.array_equal(state["uplink.estimate_bytes"].numpy(), expected)
 
 
 def test_configured_grants_save_the_request_and_cost_airtime():
