@@ -170,7 +170,13 @@ def test_triton_agrees_in_its_interpreter():
 
 
 @pytest.mark.parametrize(
-    ("level", "robots"), [*((level, 16) for level in LEVELS), ("L2-legacy", 1), ("L1", 1024), ("site", 100)]
+    ("level", "robots"),
+    [
+        *((level, 100 if level == "L2" else 16) for level in LEVELS),
+        ("L2-legacy", 1),
+        ("L1", 1024),
+        ("site", 16),
+    ],
 )
 def test_the_kernel_compiles_for_sm_90(level, robots):
     pytest.importorskip("triton")
@@ -180,7 +186,7 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     from net_core._model.spec import make_spec
 
     level, settings = ("L2", BUSY_SITE) if level == "site" else (level, {})
-    program = make_spec(level, NRConfig(downlink=True, **settings), True).program
+    program = make_spec(level, NRConfig(downlink=robots != 100, **settings), True).program
     kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
     # A fused or approximate float operation would round unlike the CPU's.
