@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, repeat, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from net_core import NetModule, NRConfig, presets
 
 DATA = Path(__file__).parent / "data"
 REGIMES = ("light", "moderate", "saturated")
+REAL_STACKS = {"oai": "DDDSU; stock", "srsran": "all patterns", "factory": "3.7 GHz"}  # words in their rows
 DRAIN_STEPS = 22
+TICK_OFFSET_MS = 0.05
 
 
 def read_rows(name: str) -> list[dict[str, str]]:
@@ -85,7 +87,7 @@ def replay_lena(config: NRConfig, placements: Iterable[int] = (1, 2, 3), seed: i
     return runs
 
 
-def relative_errors(runs: list[LenaRun], measure: str) -> np.ndarray:
+def relative_errors(runs: Iterable[object], measure: str) -> np.ndarray:
     ours, theirs = np.array([getattr(run, measure) for run in runs]).T
     return ours / theirs - 1
 
@@ -103,8 +105,59 @@ def summarise(runs: list[LenaRun]) -> dict[str, float]:
     return {name: 100 * float(error) for name, error in errors.items()}
 
 
+@dataclass(frozen=True)
+class DownlinkRun:
+    """A downlink reference run beside ours. Each pair is (ours, 5G-LENA's)."""
+
+    name: str
+    scheduler: str
+    delivered: tuple[int, int]
+    p50_ms: tuple[float, float]
+    p95_ms: tuple[float, float]
+    p99_ms: tuple[float, float]
+
+
+def replay_lena_downlink() -> list[DownlinkRun]:
+    """Every downlink reference run, with its own arrivals, and a signal at which no block fails.
+
+    The reference's ticks come `TICK_OFFSET_MS` into a slot, and ours at its start. Both are served from the
+    same slot on, so we count our delays from that later time too.
+    """
+    arrivals, runs = np.load(DATA / "lena_downlink_arrivals.npz"), []
+    for row in read_rows("lena_downlink.csv"):
+        config = presets.lena(
+            **{name: int(row[name]) for name in ("n_prb", "numerology", "rbg_prb")},
+            **{name: row[name] for name in ("tdd_pattern", "scheduler")},
+            max_mcs=int(row["mcs"]),
+            control_step_ms=float(row["tick_ms"]),
+            queue_depth=64,
+            downlink=True,
+        )
+        sizes = torch.tensor(arrivals[row["run"]] * int(row["message_bytes"]), dtype=torch.int32)[:, None]
+        net = NetModule("L2", 1, int(row["ues"]), "cpu", config, messages=True)
+        drain = takewhile(lambda _, net=net: net.counters()["dl_queued"].any(), repeat(0 * sizes[0]))
+        [delays] = delays_ms(net, chain(sizes, drain), torch.full(sizes[0].shape, 60.0), "dl_")
+        quantiles = {
+            f"p{n}_ms": (float(np.percentile(delays, n)) - TICK_OFFSET_MS, float(row[f"p{n}_ms"]))
+            for n in (50, 95, 99)
+        }
+        delivered = len(delays), int(row["delivered"])
+        runs.append(DownlinkRun(row["run"], row["scheduler"], delivered, **quantiles))
+    return runs
+
+
+def summarise_downlink(runs: list[DownlinkRun]) -> dict[str, float]:
+    """Absolute errors in percent: the median run's, and what nine runs in ten keep to in every quantile."""
+    errors = {f"p{n}": 100 * abs(relative_errors(runs, f"p{n}_ms")) for n in (50, 95, 99)}
+    worst = np.max(list(errors.values()), axis=0)
+    return {f"|{name} error|": float(np.median(error)) for name, error in errors.items()} | {
+        "nine in ten": float(np.quantile(worst, 0.9, method="inverted_cdf")),
+        "worst": float(worst.max()),
+    }
+
+
 class StackRun(NamedTuple):
-    """A measured single-UE median beside a preset's. The measurement may be a range."""
+    """A lone UE's measured delays beside a preset's. The measured median may be a range."""
 
     preset: str
     direction: str
@@ -112,34 +165,36 @@ class StackRun(NamedTuple):
     rate_hz: float
     ours_ms: float
     measured_ms: tuple[float, float]
+    p95_ms: tuple[float, float]
 
     @property
     def error(self) -> float:
-        """Relative to the measurement, or to the middle of its range."""
+        """Of the median, relative to the measurement or to the middle of its range."""
         return self.ours_ms / (sum(self.measured_ms) / 2) - 1
 
 
-def replay_real_stacks() -> list[StackRun]:
+def replay_real_stack(preset: str, **settings: object) -> list[StackRun]:
     """One robot at rest with a strong signal. Its period is 0.3% long, to sweep the frame's phases."""
-    sources = {"oai": "DDDSU; stock", "srsran": "all patterns", "factory": "3.7 GHz"}
-    runs = []
-    for row in read_rows("real_stack.csv"):
-        name = next((name for name, words in sources.items() if words in row["config"]), None)
-        if name and row["n_ue"] in ("", "1"):
-            size_bytes, rate_hz = int(row["bytes"]), float(row["rate_hz"])
-            steps_hz = max(rate_hz, 100)
-            config = getattr(presets, name)(control_step_ms=1003 / steps_hz)
-            net, prefix = (
-                NetModule("L2", 8, 1, "cpu", config, messages=True),
-                "dl_" * (row["direction"] == "DL"),
-            )
-            sizes = torch.zeros(2000, 8, 1, dtype=torch.int32)
-            sizes[:: round(steps_hz / rate_hz)] = size_bytes
-            ours_ms = np.median(np.concatenate(delays_ms(net, sizes, torch.full((8, 1), 40.0), prefix)))
+    rows = [
+        row
+        for row in read_rows("real_stack.csv")
+        if REAL_STACKS[preset] in row["config"] and row["n_ue"] in ("", "1")
+    ]
+    steps_hz, envs, runs = max(100, *(float(row["rate_hz"]) for row in rows)), 8, []
+    config = getattr(presets, preset)(control_step_ms=1003 / steps_hz, **settings)
+    for direction, group in groupby(rows, lambda row: row["direction"]):
+        loads = [(int(row["bytes"]), float(row["rate_hz"]), row) for row in group]
+        sizes = torch.zeros(1000, len(loads), envs, dtype=torch.int32)
+        for index, (size_bytes, rate_hz, _) in enumerate(loads):
+            sizes[:: round(steps_hz / rate_hz), index] = size_bytes
+        net = NetModule("L2", len(loads) * envs, 1, "cpu", config, messages=True)
+        snr_db, prefix = torch.full((net.num_envs, 1), 40.0), "dl_" * (direction == "DL")
+        delays = delays_ms(net, sizes.reshape(len(sizes), -1, 1), snr_db, prefix)
+        for index, (*load, row) in enumerate(loads):
+            p50_ms, p95_ms = np.percentile(np.concatenate(delays[index * envs :][:envs]), [50, 95]).tolist()
             ends = [float(end) for end in row["p50_ms"].split("-")]
-            runs.append(
-                StackRun(name, row["direction"], size_bytes, rate_hz, float(ours_ms), (ends[0], ends[-1]))
-            )
+            tail_ms = p95_ms, float(row["p95_ms"].removeprefix("~"))
+            runs.append(StackRun(preset, direction, *load, p50_ms, (ends[0], ends[-1]), tail_ms))
     return runs
 
 

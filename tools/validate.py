@@ -1,30 +1,91 @@
-"""Replays the 5G-LENA runs and the real-stack measurements, prints the errors and plots them."""
+"""Compares L2 with 5G-LENA, real stacks, theory and Sionna. Prints the errors, and plots 5G-LENA's runs."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
+import validate_fading
+import validate_system
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from replay import REGIMES, LenaRun, replay_lena, replay_real_stacks, summarise
+from replay import (
+    REAL_STACKS,
+    REGIMES,
+    DownlinkRun,
+    LenaRun,
+    replay_lena,
+    replay_lena_downlink,
+    replay_real_stack,
+    summarise,
+    summarise_downlink,
+)
 
 from net_core import presets
 
-COLOURS = "#2a6fbb", "#e69f00", "#b2332c"
+COLOURS = {"light": "#2a6fbb", "moderate": "#e69f00", "saturated": "#b2332c"}
+COLOURS |= {"proportional_fair": "#00806b", "round_robin": "#8a4fb0"}
+TITLES = {
+    "p50_ms": "median delay (ms)",
+    "p95_ms": "95th percentile delay (ms)",
+    "p99_ms": "99th percentile delay (ms)",
+    "drop_rate": "drop rate",
+}
 
 
-def plot(runs: list[LenaRun], path: Path) -> None:
-    figure = Figure(figsize=(11, 3.9), layout="constrained")
-    panels = {"p50_ms": "Median delay (ms)", "p95_ms": "95th percentile delay (ms)", "drop_rate": "Drop rate"}
-    for axes, (measure, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        ends, scale = ((0, 0.8), "linear") if measure == "drop_rate" else ((20, 2500), "log")
-        axes.plot(ends, ends, color="0.6", linewidth=1, zorder=0)
-        for regime, colour in zip(REGIMES, COLOURS, strict=True):
-            ours, theirs = zip(*(getattr(run, measure) for run in runs if run.regime == regime), strict=True)
-            axes.scatter(theirs, ours, s=14, color=colour, alpha=0.75, linewidths=0, label=f"{regime} load")
-        axes.set(title=title, xlabel="ns-3 5G-LENA", ylabel="presets.lena()", xscale=scale, yscale=scale)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].legend(frameon=False)
+def by_load(runs: list[LenaRun]) -> dict[str, list]:
+    return {regime: [run for run in runs if run.regime == regime] for regime in REGIMES}
+
+
+def by_scheduler(runs: list[DownlinkRun]) -> dict[str, list]:
+    return {
+        name: [run for run in runs if run.scheduler == name] for name in sorted({x.scheduler for x in runs})
+    }
+
+
+def scatter(axes: Axes, groups: dict[str, list], measure: str, ends: tuple[float, float]) -> None:
+    axes.plot(ends, ends, color="0.6", linewidth=1, zorder=0)
+    for name, runs in groups.items():
+        ours, theirs = zip(*(getattr(run, measure) for run in runs), strict=True)
+        axes.scatter(
+            theirs, ours, s=14, color=COLOURS[name], alpha=0.75, linewidths=0, label=name.replace("_", " ")
+        )
+    scale = "log" if ends[0] else "linear"
+    axes.set(xlabel="ns-3 5G-LENA", ylabel="presets.lena()", xscale=scale, yscale=scale)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def plot(uplink: list[LenaRun], downlink: list[DownlinkRun], path: Path) -> None:
+    figure = Figure(figsize=(11, 7.4), layout="constrained")
+    rows = (
+        ("Uplink", by_load(uplink), {"p50_ms": (20, 2500), "p95_ms": (20, 2500), "drop_rate": (0, 0.8)}),
+        ("Downlink", by_scheduler(downlink), dict.fromkeys(("p50_ms", "p95_ms", "p99_ms"), (0.8, 600))),
+    )
+    for row, (direction, groups, panels) in zip(figure.subplots(2, 3), rows, strict=True):
+        for axes, (measure, ends) in zip(row, panels.items(), strict=True):
+            scatter(axes, groups, measure, ends)
+            axes.set_title(f"{direction}: {TITLES[measure]}")
+        row[0].legend(frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
+
+
+def print_errors(title: str, groups: dict[str, list], summary: Callable[[list], dict[str, float]]) -> None:
+    print(f"{title}\n{'':<18}{'runs':>5}" + "".join(f"{name:>13}" for name in summary(groups["all"])))
+    for name, runs in groups.items():
+        print(f"{name:<18}{len(runs):>5}" + "".join(f"{error:>13.2f}" for error in summary(runs).values()))
+    print(flush=True)
+
+
+def print_real_stacks() -> None:
+    print("Against real stacks: one robot's delay in ms")
+    print("preset    link   bytes    Hz    our p50       measured   error   our p95  measured")
+    for run in (run for preset in REAL_STACKS for run in replay_real_stack(preset)):
+        measured = " to ".join(f"{end:.1f}" for end in dict.fromkeys(run.measured_ms))
+        print(
+            f"{run.preset:<10}{run.direction:>4}{run.size_bytes:>8}{run.rate_hz:>6.0f}"
+            f"{run.ours_ms:>11.1f}{measured:>15}{run.error:>+8.1%}{run.p95_ms[0]:>10.1f}{run.p95_ms[1]:>10.1f}"
+        )
+    print(flush=True)
 
 
 def main() -> None:
@@ -32,25 +93,17 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("runs/validation.png"))
     args = parser.parse_args()
 
-    runs = replay_lena(presets.lena())
-    groups = {regime: [run for run in runs if run.regime == regime] for regime in REGIMES} | {"all": runs}
-    print("Against 5G-LENA: medians over runs, in percent; drops in points")
-    print(f"{'load':<10}{'runs':>5}" + "".join(f"{name:>13}" for name in summarise(runs)))
-    for name, group in groups.items():
-        print(
-            f"{name:<10}{len(group):>5}" + "".join(f"{error:>13.1f}" for error in summarise(group).values())
-        )
-
-    print("\nAgainst real stacks: one robot's median delay")
-    print(f"{'preset':<10}{'link':>5}{'bytes':>8}{'Hz':>6}{'ours, ms':>11}{'measured, ms':>15}{'error':>8}")
-    for run in replay_real_stacks():
-        measured = " to ".join(f"{end:.1f}" for end in dict.fromkeys(run.measured_ms))
-        print(
-            f"{run.preset:<10}{run.direction:>5}{run.size_bytes:>8}{run.rate_hz:>6.0f}"
-            f"{run.ours_ms:>11.1f}{measured:>15}{run.error:>+8.0%}"
-        )
-    plot(runs, args.plot)
-    print(f"\nwrote {args.plot}")
+    uplink = replay_lena(presets.lena())
+    title = "Against 5G-LENA's uplink: medians over runs, in percent; drops in points"
+    print_errors(title, by_load(uplink) | {"all": uplink}, summarise)
+    downlink = replay_lena_downlink()
+    title = "Against its downlink, in percent: medians over runs, then each run's worst quantile"
+    print_errors(title, by_scheduler(downlink) | {"all": downlink}, summarise_downlink)
+    plot(uplink, downlink, args.plot)
+    print(f"wrote {args.plot}\n")
+    print_real_stacks()
+    validate_fading.report()
+    validate_system.report()
 
 
 if __name__ == "__main__":

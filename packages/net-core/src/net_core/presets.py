@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from net_core._config.channel import Box, ChannelConfig
+from net_core._config.checks import check_name
 from net_core._config.config import NRConfig
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
@@ -16,19 +17,15 @@ from net_core._standards.curves import ErrorCurves, default_curves
 
 __all__ = ["campus", "factory", "lena", "oai", "srsran", "warehouse"]
 
-# Fitted by tools/fit_lena_margin.py: how much more SINR 5G-LENA needs than the shipped curves, at MCS 0 and
-# at MCS 28 with long blocks, and how much more again at 100 bits. That last part falls as 1 / √bits.
-_LENA_MARGIN_DB = (3.25, 2.8, 0.25)
+# Fitted by tools/fit_lena_margin.py: how much more SINR 5G-LENA needs than our curves, at MCS 0 and at 28.
+_LENA_MARGIN_DB = (3.0, 2.75)
 
 
-def _with_margin(lowest_db: float, highest_db: float, short_db: float) -> ErrorCurves:
+def _with_margin(lowest_db: float, highest_db: float) -> ErrorCurves:
     curves = default_curves(1)
     top = len(curves.midpoint_db) - 1
     midpoint_db = tuple(
-        tuple(
-            db + lowest_db + (highest_db - lowest_db) * mcs / top + short_db * (100 / bits) ** 0.5
-            for db, bits in zip(row, curves.code_block_bits, strict=True)
-        )
+        tuple(db + lowest_db + (highest_db - lowest_db) * mcs / top for db in row)
         for mcs, row in enumerate(curves.midpoint_db)
     )
     return replace(curves, midpoint_db=midpoint_db)
@@ -46,60 +43,92 @@ def lena(
 ) -> NRConfig:
     """ns-3 5G-LENA, defects included, on a flat channel of `n_prb` resource blocks.
 
-    Without `rbg_prb`, an RBG has 10 of them, as in the uplink's reference runs, or more to make at most 20.
+    Ask for its downlink here, with `downlink=True`, which also sets that direction's symbols and latency.
+
+    Args:
+        n_prb, numerology, tdd_pattern: As in `CarrierConfig`. The MAC's delays keep their length in slots.
+        rbg_prb: None is 10, as in the uplink's reference runs, or more to make at most 20 groups.
+        scheduler: Either gives out one group at a time, so backlogged robots share each slot.
+        max_mcs: As in `PhyConfig`.
+        settings: Further fields of `NRConfig`. A section such as `carrier=` replaces the preset's whole.
     """
+    for section, name, value in (
+        ("carrier", "numerology", numerology),
+        ("carrier", "rbg_prb", rbg_prb),
+        ("carrier", "tdd_pattern", tdd_pattern),
+        ("mac", "scheduler", scheduler),
+        ("phy", "max_mcs", max_mcs),
+    ):
+        if section in settings and value != lena.__kwdefaults__[name]:  # type: ignore[index]
+            raise ValueError(f"{name} would be ignored with {section}=. Set it in that section")
+
     carrier = CarrierConfig(numerology=numerology, n_prb=n_prb, tdd_pattern=tdd_pattern, fading=False)
     carrier = replace(carrier, rbg_prb=min(max(10, -(-n_prb // 20)), n_prb) if rbg_prb is None else rbg_prb)
-    if "S" in carrier.tdd_pattern:
-        carrier = replace(carrier, special_symbols=(13, 0, 1))
-    mac = MacConfig(scheduler=scheduler)
+    slot_ms = 2.0**-carrier.numerology
+    mac = MacConfig(
+        scheduler=check_name("scheduler", scheduler, ("proportional_fair", "round_robin")),
+        request_period_ms=slot_ms,
+        request_delay_ms=5 * slot_ms,
+        request_grant_bytes=17,
+        buffer_report="lte",
+        buffer_report_delay_ms=10 * slot_ms,
+        harq_round_trip_ms=5 * slot_ms,
+    )
+    stack = StackConfig(rlc="unacknowledged", packet_header_bytes=50, latency_ms=0.066)
+    if settings.get("downlink"):
+        stack = replace(stack, dl_latency_ms=0.1)
+        if "S" in carrier.tdd_pattern:
+            carrier = replace(carrier, special_symbols=(13, 0, 1))
     config = NRConfig(
         queue_depth=32,
         radio=RadioConfig(noise_dbm=-101.44),
         carrier=carrier,
         phy=PhyConfig(curves=_with_margin(*_LENA_MARGIN_DB), outer_loop=False, max_mcs=max_mcs),
-        mac=replace(
-            mac,
-            average_slots=99 if mac.scheduler == "proportional_fair" else mac.average_slots,
-            request_period_ms=0.5,
-            request_grant_bytes=17,
-            buffer_report="lte",
-            buffer_report_delay_ms=5,
-            harq_round_trip_ms=2.5,
-        ),
-        stack=StackConfig(rlc="unacknowledged", packet_header_bytes=50, latency_ms=0.066),
+        mac=replace(mac, average_slots=99) if mac.scheduler == "proportional_fair" else mac,
+        stack=stack,
         compatibility="5g-lena",
     )
-    if settings.get("downlink"):
-        config = replace(config, stack=replace(config.stack, dl_latency_ms=0.1))
     return replace(config, **settings)
 
 
 def oai(**settings: Any) -> NRConfig:
-    """OpenAirInterface's stock uplink at 20 MHz. The request's delay and grant and the latency are fitted."""
+    """OpenAirInterface's stock uplink at 20 MHz, with the one antenna of its example for a USRP B210.
+
+    The request's delay and grant and the latency are fitted, by tools/fit_real_stacks.py.
+    """
     mac = MacConfig(request_period_ms=5, request_delay_ms=12.5, request_grant_bytes=450)
-    return replace(NRConfig(mac=mac, stack=StackConfig(latency_ms=2.1)), **settings)
+    return replace(NRConfig(mac=mac, stack=StackConfig(latency_ms=2.4)), **settings)
 
 
 def srsran(**settings: Any) -> NRConfig:
-    """srsRAN's uplink at 20 MHz. The request's period and grant and the latency are fitted."""
-    mac = MacConfig(request_period_ms=20, request_grant_bytes=1024)
-    return replace(NRConfig(queue_depth=32, mac=mac, stack=StackConfig(latency_ms=2.5)), **settings)
+    """srsRAN's uplink at 20 MHz, with its default of one antenna.
+
+    The request's period and grant and the latency are fitted, by tools/fit_real_stacks.py.
+    """
+    mac = MacConfig(request_period_ms=20, request_grant_bytes=256)
+    return replace(NRConfig(queue_depth=32, mac=mac, stack=StackConfig(latency_ms=6.3)), **settings)
 
 
 def factory(downlink: bool = True, **settings: Any) -> NRConfig:
-    """A shop floor's 100 MHz cell at 3.7 GHz. The configured grants and both latencies are fitted."""
+    """A shop floor's 100 MHz cell at 3.7 GHz, with the four antennas that TS 38.101-1 asks of a UE there.
+
+    The configured grants and both latencies are fitted, by tools/fit_real_stacks.py.
+    """
     config = NRConfig(
         downlink=downlink,
         carrier=CarrierConfig(bandwidth_mhz=100, frequency_ghz=3.7),
+        phy=PhyConfig(rx_antennas=4),
         mac=MacConfig(configured_grant_period_ms=2.5, configured_grant_bytes=256),
-        stack=StackConfig(latency_ms=4.5, dl_latency_ms=4.5),
+        stack=StackConfig(latency_ms=4.7, dl_latency_ms=4.5),
     )
     return replace(config.for_level("L2"), **settings)
 
 
 def warehouse(downlink: bool = True, **settings: Any) -> NRConfig:
-    """A hall of 120 × 60 m from the origin, with 3 cells, 12 racks and other users. No value is measured."""
+    """A hall of 120 × 60 m from the origin, with 3 cells, 12 racks and other users.
+
+    Its two antennas are those on which a small indoor radio unit receives. No value is measured.
+    """
     racks = tuple(
         Box(low_m=(x_m, y_m, 0), high_m=(x_m + 45, y_m + 2.5, 7), loss_db=6, loss_db_per_m=0.5)
         for x_m in (10, 65)
@@ -117,11 +146,14 @@ def warehouse(downlink: bool = True, **settings: Any) -> NRConfig:
         ),
         p0_dbm=-80,
     )
-    return _site_preset(site, 30, downlink, settings)
+    return _site_preset(site, 30, 2, downlink, settings)
 
 
 def campus(downlink: bool = True, **settings: Any) -> NRConfig:
-    """Streets around 7 cells, 200 m apart in a hexagon about the origin, and phones. No value is measured."""
+    """Streets around 7 cells, 200 m apart in a hexagon about the origin, and phones.
+
+    Its four antennas are those that TS 38.101-1 asks of a UE in this band. No value is measured.
+    """
     angles = [n * math.pi / 3 for n in range(6)]
     ring_m = [(round(200 * math.cos(angle), 1), round(200 * math.sin(angle), 1), 10) for angle in angles]
     phones = BackgroundConfig(
@@ -134,18 +166,18 @@ def campus(downlink: bool = True, **settings: Any) -> NRConfig:
         background=(phones, browsing) if downlink else (phones,),
         p0_dbm=-80,
     )
-    return _site_preset(site, 40, downlink, settings)
+    return _site_preset(site, 40, 4, downlink, settings)
 
 
 def _site_preset(
-    site: SiteConfig, gnb_power_dbm: float, downlink: bool, settings: dict[str, Any]
+    site: SiteConfig, gnb_power_dbm: float, rx_antennas: int, downlink: bool, settings: dict[str, Any]
 ) -> NRConfig:
     """40 MHz at 3.7 GHz. The noise in 10 PRBs is thermal, -108.4 dBm, plus a noise figure of 7 dB."""
     config = NRConfig(
         downlink=downlink,
         radio=RadioConfig(gnb_power_dbm=gnb_power_dbm, noise_dbm=-101.4),
         carrier=CarrierConfig(bandwidth_mhz=40, frequency_ghz=3.7),
-        phy=PhyConfig(rx_antennas=2),
+        phy=PhyConfig(rx_antennas=rx_antennas),
         site=site,
     )
     return replace(config.for_level("L2"), **settings)

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
 from net_core._config.nr import CarrierConfig, PhyConfig
-from net_core._lanes import Value, maximum, minimum, to_float, to_int, where
+from net_core._lanes import Value, clip, maximum, minimum, to_float, to_int, where
 from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.blocks import MCS_PLACES, Blocks, Format, block_table
 from net_core._model.levels.nr.connection import Connection
 from net_core._model.levels.nr.decoding import Combine
-from net_core._model.levels.nr.demand import ReportLevels, SchedulingRequests
+from net_core._model.levels.nr.demand import KnownBuffer, ReportLevels, SchedulingRequests
 from net_core._model.levels.nr.frame import DelayLine, Frame, Pattern, Slot
 from net_core._model.levels.nr.harq import Block
 from net_core._model.levels.nr.rlc import Payload, Rlc, later, with_headers
@@ -25,10 +25,13 @@ from net_core._model.traffic.queue import NEVER_US, Arrivals
 from net_core._standards.blocks import lena_block_bytes
 from net_core._standards.mcs import MCS_TABLES, Mcs
 
-STRANDED_BYTES = 16  # 5 to 17 in the simulator
-RLC_TIMER_US = 10_000
+RLC_HEADER_BYTES, RLC_TIMER_US = 2, 10_000
 ESTIMATE_HEADER_BYTES = 5  # the scheduler's allowance on top of a BSR
-DL_PACKET_HEADER_BYTES, DL_BLOCK_HEADER_BYTES, DL_DELAY_SLOTS = 32, 3, 3
+CURVE_STEP_DB = 0.5  # fitted by tools/fit_lena_margin.py
+DL_DELAY_SLOTS = 3
+# The downlink's headers are this much shorter than the settings: a packet's has 32 B where the uplink's has
+# 50, and a block's has 5 B, MAC's 3 and RLC's 2, where the uplink's has 8.
+DL_PACKET_SAVING_BYTES, DL_BLOCK_SAVING_BYTES = 18, 3
 
 
 def _block_bytes(mcs: Mcs, prbs: int, symbols: int, *_: int) -> int:
@@ -40,32 +43,41 @@ def _trial_bytes(mcs: Mcs, prbs: int, *_: int) -> int:
 
 
 class StrandingRlc:
-    """Unacknowledged. The MAC misses the buffer's last bytes, until a timer or a message exposes them.
+    """Unacknowledged. The MAC counts the buffer with one RLC header, and takes off one for every block.
+
+    So the count runs out first and strands the last bytes, until a timer or a message has them counted again.
 
     Expired bytes are still sent, and while they wait, new messages are refused.
     """
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
         k, queue = direction.k, direction.queue
-        self._direction, self._queue, self._slot_us = direction, queue, frame.slot_us
-        self._stranded_bytes, self._timer_us = (
-            k.field("stranded_bytes", 0, "half"),
-            frame.timer("rlc_timer_us", 0),
-        )
+        self._direction, self._queue = direction, queue
+        self._stranded_bytes = k.field("stranded_bytes", 0, "half")
+        self._timer_us = frame.timer("rlc_timer_us", 0)
         self._expired, self._stale = k.field("expired_offset"), k.field("stale_offset")
         self.backlog_bytes = k.var(0)
         offer = with_headers(direction, direction.config.stack.packet_header_bytes)
-        self._stranded_bytes.set(STRANDED_BYTES, queue.admit(offer, queue.sent - self._stale >= 0))
+        self._stranded_bytes.set(0, queue.admit(offer, queue.sent - self._stale >= 0))
+
+    def _counted_bytes(self) -> Value:
+        unsent_bytes = self._queue.unsent_bytes
+        return where(unsent_bytes > 0, maximum(unsent_bytes + RLC_HEADER_BYTES - self._stranded_bytes, 0), 0)
 
     def attend(self, slot: Slot) -> Value:
-        unsent_bytes, waits = self._queue.unsent_bytes, slot.start_us < self._timer_us
-        self._stranded_bytes.set(0, (unsent_bytes == self._stranded_bytes) & ~waits)
-        self.backlog_bytes.set(maximum(unsent_bytes - self._stranded_bytes, 0))
-        return where(waits, self._timer_us, NEVER_US)
+        """A timer that ends as a slot starts is in time for that slot's block, but not for its request."""
+        waits = slot.start_us <= self._timer_us
+        self._stranded_bytes.set(0, ~waits)
+        self.backlog_bytes.set(self._counted_bytes())
+        return where(waits, self._timer_us + 1, NEVER_US)
 
     def take(self, slot: Slot, room_bytes: Value) -> Payload:
-        start, size_bytes = self._queue.sent.now, minimum(room_bytes, self.backlog_bytes)
-        self._timer_us.set(slot.start_us + self._slot_us + RLC_TIMER_US, size_bytes > 0)
+        self._stranded_bytes.set(0, slot.start_us >= self._timer_us)
+        start = self._queue.sent.now  # the room is net of all headers, RLC's included
+        given_bytes = where(room_bytes > 0, minimum(room_bytes + RLC_HEADER_BYTES, self._counted_bytes()), 0)
+        size_bytes = maximum(given_bytes - RLC_HEADER_BYTES, 0)
+        self._stranded_bytes.set(minimum(self._stranded_bytes + given_bytes - size_bytes, 2**15 - 1))
+        self._timer_us.set(slot.start_us + RLC_TIMER_US, given_bytes > 0)
         self._queue.sent.add(size_bytes)
         return Payload(start, start + size_bytes, size_bytes)
 
@@ -121,7 +133,8 @@ class OverwritingReports:
 
     def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
         lag, has_data = slot.report_lag, backlog_bytes > 0
-        reported_bytes = where(has_data, self._levels.rounded_up(backlog_bytes) + ESTIMATE_HEADER_BYTES, 0)
+        level_bytes = self._levels.rounded_up(backlog_bytes + self._header_bytes)
+        reported_bytes = where(has_data, level_bytes + ESTIMATE_HEADER_BYTES, 0)
         self._reports.send(slot.number + lag, lag - 1, reported_bytes, heard)
         self._awaited_slots.set(lag, heard & has_data)
 
@@ -134,40 +147,50 @@ class OverwritingReports:
         self._reports.clear()
 
 
-class DelayedBuffer:
-    """The downlink's scheduler first serves a message in the third slot after the one in which it comes."""
+class DelayedRlc(Rlc):
+    """The downlink's: a message can first use the third slot after the one in which it comes.
+
+    It takes the block's header itself, since both of its headers are shorter than the settings.
+    """
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
-        k, slot = direction.k, frame.upcoming()
-        self._queue, self._seen, self._tails = direction.queue, k.field("seen_offset"), DelayLine(k, "tails")
-        begun_us = (frame.slot_us - slot.start_us % frame.slot_us) % frame.slot_us
-        ahead = frame.slots_before(frame.slot_us * DL_DELAY_SLOTS - begun_us, DL_DELAY_SLOTS)
-        self._tails.send(slot.number + ahead, ahead, direction.queue.tail.now)
+        k, config = direction.k, direction.config
+        super().__init__(direction, frame, max(config.stack.packet_header_bytes - DL_PACKET_SAVING_BYTES, 0))
+        self._block_header_bytes = k.number(max(config.mac.block_header_bytes - DL_BLOCK_SAVING_BYTES, 0))
+        self._seen = k.field("seen_offset")
+        # The stream's tail in the latest steps, oldest first, and when each is seen. No slot outlasts a step.
+        self._tails = [k.field(f"unseen_offset_{n}") for n in range(DL_DELAY_SLOTS)]
+        self._dues_us = [frame.timer(f"unseen_due_{n}_us") for n in range(DL_DELAY_SLOTS)]
+        self._seen.set(self._tails[0], self._dues_us[0] != NEVER_US)
+        begun_us = (frame.slot_us - frame.upcoming().start_us % frame.slot_us) % frame.slot_us
+        due_us = frame.slot_us * DL_DELAY_SLOTS - begun_us
+        for line, newest in ((self._tails, direction.queue.tail), (self._dues_us, due_us)):
+            for place, value in zip(line, [*line[1:], newest], strict=True):
+                place.set(value.now)
 
-    def demand_bytes(self, slot: Slot, backlog_bytes: Value) -> Value:
-        for tail in self._tails.arrivals(slot):
-            self._seen.set(tail)
-        seen_bytes = minimum(self._seen - self._queue.sent, backlog_bytes)
-        return where(seen_bytes > 0, seen_bytes + DL_BLOCK_HEADER_BYTES, 0)
+    def _seen_bytes(self) -> Value:
+        return clip(self._seen - self._queue.sent, 0, self._queue.unsent_bytes)
 
-    def granted(self, room_bytes: Value) -> None:
-        pass
+    def attend(self, slot: Slot) -> Value:
+        wake_us = super().attend(slot)
+        for tail, due_us in zip(self._tails, self._dues_us, strict=True):
+            self._seen.set(tail, slot.start_us >= due_us)
+            due_us.set(NEVER_US, slot.start_us >= due_us)
+            wake_us = minimum(wake_us, due_us)
+        seen_bytes = self._seen_bytes()
+        self.backlog_bytes.set(where(seen_bytes > 0, seen_bytes + self._block_header_bytes, 0))
+        return wake_us
 
-    def report(self, slot: Slot, backlog_bytes: Value, heard: Value) -> None:
-        pass
-
-    def limit(self, backlog_bytes: Value) -> None:
-        pass
-
-    def restart(self) -> None:
-        pass
+    def take(self, slot: Slot, room_bytes: Value) -> Payload:
+        return super().take(slot, clip(room_bytes - self._block_header_bytes, 0, self._seen_bytes()))
 
 
 @lru_cache(maxsize=16)
-def _thresholds_db(carrier: CarrierConfig, phy: PhyConfig, pattern: Pattern) -> np.ndarray:
-    """[PRBs, MCS], over the SNR with all power in 10 PRBs."""
+def trial_thresholds_db(carrier: CarrierConfig, phy: PhyConfig, pattern: Pattern) -> np.ndarray:
+    """[PRBs, MCS], over the SNR with all power in 10 PRBs. The curves are read as steps of SINR."""
     spread_db = 10 * math.log10(pattern.n_prb / (REFERENCE_PRB * phy.rx_antennas))
-    return block_table(_trial_bytes, carrier, phy, pattern).thresholds_db(phy)[:, 0, 0] + spread_db
+    needed_db = block_table(_trial_bytes, carrier, phy, pattern).thresholds_db(phy)[:, 0, 0]
+    return np.ceil(needed_db / CURVE_STEP_DB) * CURVE_STEP_DB + spread_db
 
 
 class TrialAdaptation:
@@ -181,7 +204,7 @@ class TrialAdaptation:
     ) -> None:
         k, config = direction.k, direction.config
         self.blocks, self._snr_db, self._uplink = blocks, direction.snr_db, direction.uplink
-        thresholds_db = _thresholds_db(config.carrier, config.phy, frame.pattern)
+        thresholds_db = trial_thresholds_db(config.carrier, config.phy, frame.pattern)
         self._thresholds_db = k.table("thresholds", thresholds_db, float, resizable=True)
         self._mcs = k.field("mcs", 0, "half") if direction.uplink else k.var(self._best_mcs(frame.n_prb))
 
@@ -211,7 +234,8 @@ class TrialAdaptation:
 class RbgScheduler:
     """The oldest retransmission takes the slot alone. Else RBGs go singly to the best robot not yet covered.
 
-    Ties go to the lowest index. Each award updates the winner's average, and idle robots keep theirs.
+    Ties go to the lowest index. Every award updates the averages of all backlogged robots, so a winner
+    competes with the others' decayed ones. Idle robots keep theirs.
     """
 
     def __init__(self, direction: Direction, frame: Frame, adaptation: TrialAdaptation) -> None:
@@ -242,7 +266,7 @@ class RbgScheduler:
 
         def average() -> Value:
             scaled = to_float(size_bytes * 13) / to_float(slot.symbols)
-            return where(prbs > 0, self._average * (1.0 - self._share) + scaled * self._share, self._average)
+            return maximum(self._average * (1.0 - self._share) + scaled * self._share, 1e-3)
 
         rate = to_float(maximum(block_bytes(minimum(self._rbg_prb, self._frame.n_prb)), 1))
         for _ in k.loop_while(lambda _: (free_prbs > 0) & k.any(size_bytes < demand_bytes), self._groups):
@@ -252,8 +276,7 @@ class RbgScheduler:
             size_bytes.set(block_bytes(prbs), won)
             free_prbs.set(maximum(free_prbs - self._rbg_prb, 0))
         if self._fair:
-            after = where(prbs > 0, average(), self._average * (1.0 - self._share))
-            self._average.set(maximum(after, 1e-3), demand_bytes > 0)
+            self._average.set(average(), demand_bytes > 0)
         retries = best(k, to_float(wants.retry_waited + 1), is_retry)
         return where(retries, minimum(wants.retry_prbs, self._frame.usable_prbs), prbs)
 
@@ -286,9 +309,5 @@ _UPLINK = Stages(
     combining=_incremental_redundancy,
     block_bytes=_block_bytes,
 )
-_DOWNLINK = _UPLINK._replace(
-    demand=DelayedBuffer,
-    rlc=partial(Rlc, header_bytes=DL_PACKET_HEADER_BYTES),
-    block_header_bytes=DL_BLOCK_HEADER_BYTES,
-)
+_DOWNLINK = _UPLINK._replace(demand=KnownBuffer, rlc=DelayedRlc, block_header_bytes=0)
 LENA = {"uplink": _UPLINK, "downlink": _DOWNLINK}
