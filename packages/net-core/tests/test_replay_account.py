@@ -13,7 +13,7 @@ from net_core._tools.explain import account
 from net_core._tools.explain.journey import Event, Journey, Sender, follow
 
 SMALL = {"control_step_ms": 1000 / 240, "msg_sizes": (60, 900), "queue_depth": 3, "timeout_ms": 45}
-LARGE = SMALL | {"msg_sizes": (60, 9000)}  # for messages to queue in a downlink without errors
+LARGE = SMALL | {"msg_sizes": (60, 9000)}  # for messages to queue where slots are many
 ERRORS = {
     "phy": PhyConfig(target_bler=0.4),
     "mac": MacConfig(max_transmissions=2),
@@ -40,7 +40,7 @@ CASES = {
     "L2 downlink": ("L2", NRConfig(downlink=True, **SMALL, **ERRORS), "downlink"),
     "lena": ("L2", presets.lena(**SMALL), "uplink"),
     "lena downlink": ("L2", presets.lena(downlink=True, **LARGE), "downlink"),
-    "FDD": ("L2", NRConfig(downlink=True, **SMALL, **ERRORS, carrier=CarrierConfig(duplex="fdd")), "uplink"),
+    "FDD": ("L2", NRConfig(downlink=True, **LARGE, **ERRORS, carrier=CarrierConfig(duplex="fdd")), "uplink"),
     "configured grants": ("L2", NRConfig(**SMALL, **ERRORS | {"mac": CONFIGURED}), "uplink"),
     "L2-legacy": ("L2-legacy", NRConfig(**SMALL), "uplink"),
 }
