@@ -27,11 +27,12 @@ def gains(
     times_us: Sequence[int] | int = 0,
     first_prb: Sequence[int] | int = 0,
     prbs: Sequence[int] | int = 0,
+    in_sight: bool = True,
     seed: int = 0,
 ) -> np.ndarray:
-    """[steps × N, links, point, antenna]: the power gains of N grants in each step, in sight if they can be.
+    """[steps × N, links, point, antenna]: the power gains of N grants in each step.
 
-    Each environment holds the same links, and reads one of the grants.
+    Each environment holds the same links, and reads one of the grants. `in_sight` counts where links can be.
     """
     columns = np.broadcast_arrays(*map(np.atleast_1d, (times_us, first_prb, prbs)))
     grants = torch.tensor(np.stack(columns, 1)[:, None], dtype=torch.int32)
@@ -45,7 +46,9 @@ def gains(
             fading = Multipath(k, config, key, moved_m2, k.number(microseconds(config.control_step_ms)))
             fading.tune(1)
             time_us, *grant = (k.input("grant", 0, column) for column in range(3))
-            points = fading.gains(time_us, k.lift(True, bool) if scatterings(config)[1:] else None, *grant)
+            points = fading.gains(
+                time_us, k.lift(in_sight, bool) if scatterings(config)[1:] else None, *grant
+            )
             for column, gain in enumerate(gain for antennas in points for gain in antennas):
                 k.output("gains").set(column, gain)
 

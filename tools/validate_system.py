@@ -11,6 +11,7 @@ import torch
 from sionna import sys as sionna_sys
 from sionna.phy import config as sionna_config
 from sionna.phy.channel import tr38901
+from sionna.phy.nr.utils import decode_mcs_index
 from validate_fading import FREQUENCY_HZ, PRB_HZ, effective_db, linear, sionna_response
 
 from net_core import (
@@ -193,6 +194,7 @@ def compare_sinr(layout: Layout, fading: bool) -> list[SinrRow]:
 FLEETS, SNRS_DB, SPEEDS_MPS = (1, 4, 16), ((15, 15), (5, 25), (0, 10)), (0.1, 1.0, 3.0)
 SETTLING_MS, MEASURED_MS, SLOT_MS = 500, 1000, 0.5
 CARRIER_PRBS, MESSAGE_BYTES = 51, 12_000
+SIONNA_MCS = range(3, 29)  # for which it has error curves
 OLLA_STEP_DB = 0.5  # where ours settles
 
 
@@ -203,9 +205,25 @@ class Load(NamedTuple):
     snr_range_db: tuple[float, float]
     speed_mps: float
 
+    @property
+    def title(self) -> str:
+        low_db, high_db = self.snr_range_db
+        snr = (
+            f"{(low_db + high_db) / 2:g}"
+            if self.robots == 1 or low_db == high_db
+            else f"{low_db} to {high_db}"
+        )
+        return f"{self.robots} at {snr} dB, {self.speed_mps:g} m/s"
+
     def snrs_db(self) -> torch.Tensor:
         low_db, high_db = self.snr_range_db
         return low_db + (high_db - low_db) * (torch.arange(self.robots) + 0.5) / self.robots
+
+
+def loads_of(robots: int) -> list[Load]:
+    """A lone robot lies in the middle of its range, so two of the ranges are the same to it."""
+    ranges_db = SNRS_DB[::2] if robots == 1 else SNRS_DB
+    return [Load(robots, *rest) for rest in itertools.product(ranges_db, SPEEDS_MPS)]
 
 
 class Served(NamedTuple):
@@ -246,8 +264,13 @@ def _sionna_sinrs(load: Load, envs: int, slots: int) -> torch.Tensor:
     return torch.stack(gains, 1).abs() ** 2 * 10 ** (load.snrs_db() / 10)
 
 
-def sionna_throughput(loads: Sequence[Load], links: int = 128) -> list[Served]:
-    """For loads of one fleet size, with our reports, error target and memory."""
+def sionna_throughput(loads: Sequence[Load], our_rules: bool = False, links: int = 128) -> list[Served]:
+    """For loads of one fleet size, with our reports, error target and memory.
+
+    Sionna leaves it to its caller what the scheduler and the outer loop are told. Plainly, that is the
+    reported SINR's capacity, the decoded bits, and all feedback. With `our_rules`, it is the rate of the MCS
+    that would be used, the sent bits, and no feedback that would push the loop past its last MCS.
+    """
     defaults, robots, sionna_config.seed = NRConfig(), loads[0].robots, 0
     settling, slots = round(SETTLING_MS / SLOT_MS), round((SETTLING_MS + MEASURED_MS) / SLOT_MS)
     period, delay = (
@@ -267,12 +290,19 @@ def sionna_throughput(loads: Sequence[Load], links: int = 128) -> list[Served]:
     bits, feedback, totals = torch.zeros(batch, robots), None, torch.zeros(3, batch, robots)
     for slot, sinr in enumerate(sinrs):
         reported = sinrs[max(slot - delay, 0) // period * period]
-        chosen = scheduler(bits, torch.log2(1 + reported)[:, None, None])
-        allocated = chosen.view(batch, robots) * elements
-        mcs = olla(allocated, feedback, reported, **table)
+        mcs = olla(torch.full((batch, robots), elements), feedback, reported, **table)
+        rates = torch.log2(1 + reported)
+        if our_rules:
+            order, code_rate = decode_mcs_index(mcs, is_pusch=False)
+            rates = torch.minimum(order * code_rate, torch.log2(1 + reported * 10 ** (-olla.offset / 10)))
+        allocated = scheduler(bits, rates[:, None, None]).view(batch, robots) * elements
         bits, feedback, *_ = phy(mcs, sinr_eff=sinr, num_allocated_re=allocated, **table)
         if slot >= settling:
             totals += torch.stack([bits, feedback == 0, feedback >= 0])
+        if our_rules:
+            too_low = (feedback == 0) & (mcs == SIONNA_MCS[0]) & (olla.offset > 0)
+            too_high = (feedback == 1) & (mcs == SIONNA_MCS[-1]) & (olla.offset < 0)
+            bits, feedback = allocated * order * code_rate, torch.where(too_low | too_high, -1, feedback)
     return [
         Served(bits.mean(0).numpy() * 1e-3 / MEASURED_MS, (errors.sum() / blocks.sum()).item())
         for bits, errors, blocks in totals.view(3, len(loads), -1, robots).swapaxes(0, 1)
@@ -297,22 +327,21 @@ def report_sinr() -> None:
 
 
 def report_throughput() -> None:
-    print("One saturated cell under flat fading, in Mbit/s: ours, Sionna SYS's, and ours with its HARQ")
-    titles = "robots", "SNR, dB", "m/s", "ours", "Sionna", "error", "weakest", "BLER", "Sionna's", "with HARQ"
-    print("".join(f"{title:>10}" for title in titles))
+    print("One saturated cell under flat fading: our Mbit/s, and how far that lies above Sionna SYS's")
+    print(f"{'':<27}{'ours':>27}{'Sionna, told plainly':>36}{'Sionna, by our rules':>36}")
+    titles = ["Mbit/s", "BLER", "HARQ on", *["Mbit/s", "BLER", "error", "weakest"] * 2]
+    print(f"{'robots':<27}" + "".join(f"{title:>9}" for title in titles))
     for robots in FLEETS:
-        loads = [Load(robots, *rest) for rest in itertools.product(SNRS_DB, SPEEDS_MPS)]
-        for load, theirs in zip(loads, sionna_throughput(loads), strict=True):
+        loads, weak = loads_of(robots), slice(math.ceil(robots / 4))
+        for load, *both in zip(loads, sionna_throughput(loads), sionna_throughput(loads, True), strict=True):
             ours, with_harq = our_throughput(load), our_throughput(load, MacConfig().max_transmissions)
-            error, weaker = ours.mbps.sum() / theirs.mbps.sum() - 1, slice(math.ceil(robots / 4))
-            print(
-                f"{robots:>10}{'{} to {}'.format(*load.snr_range_db):>10}{load.speed_mps:>10}"
-                f"{ours.mbps.sum():>10.1f}{theirs.mbps.sum():>10.1f}{error:>+10.1%}"
-                f"{ours.mbps[weaker].sum() / theirs.mbps[weaker].sum() - 1:>+10.1%}"
-                f"{ours.bler:>10.3f}{theirs.bler:>10.3f}{with_harq.mbps.sum():>10.1f}"
-                + "  missed"
-                * int(abs(error) > 0.1)
-            )
+            line = f"{load.title:<27}{ours.mbps.sum():>9.1f}{ours.bler:>9.3f}{with_harq.mbps.sum():>9.1f}"
+            for theirs in both:
+                errors = (ours.mbps[some].sum() / theirs.mbps[some].sum() - 1 for some in (slice(None), weak))
+                line += f"{theirs.mbps.sum():>9.1f}{theirs.bler:>9.3f}" + "".join(
+                    f"{x:>+9.1%}" for x in errors
+                )
+            print(line)
 
 
 def report() -> None:
