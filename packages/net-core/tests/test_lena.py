@@ -244,3 +244,10 @@ def test_steps_need_not_divide_the_frame(step_ms):
         sizes = [100 * (n % 4 == first) for n in range(40)] + [0] * 4
         assert run(*cell(config), sizes, "dl_") == pytest.approx(expected_ms[first::4], abs=0.002)
     assert len(run(*cell(config), [4000] + [0] * 50)) == 1
+
+
+def test_the_downlinks_carrier_takes_a_pattern_without_a_special_slot():
+    config = presets.lena(downlink=True)
+    config = replace(config, carrier=replace(config.carrier, tdd_pattern="DU"))
+    net, size = NetModule("L2", 1, 1, "cpu", config), torch.full((1, 1), 100)
+    assert net.step(None, snr_db=torch.full((1, 1), 40.0), dl_send_bytes=size)["dl_delivered"].item()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from net_core._config.channel import Box, ChannelConfig
 from net_core._config.checks import check_name
 from net_core._config.config import NRConfig
-from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig
+from net_core._config.nr import LENA_SPECIAL_SYMBOLS, CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
 from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._standards.curves import ErrorCurves, default_curves
@@ -78,7 +78,7 @@ def lena(
     if settings.get("downlink"):
         stack = replace(stack, dl_latency_ms=0.1)
         if "S" in carrier.tdd_pattern:
-            carrier = replace(carrier, special_symbols=(13, 0, 1))
+            carrier = replace(carrier, special_symbols=LENA_SPECIAL_SYMBOLS)
     config = NRConfig(
         queue_depth=32,
         radio=RadioConfig(noise_dbm=-101.44),

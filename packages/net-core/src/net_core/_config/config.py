@@ -67,7 +67,8 @@ class NRConfig(Settings):
             pattern = self.carrier.tdd_pattern
             raise ValueError(f"CarrierConfig.tdd_pattern is {pattern!r}, expected a D for the downlink")
         if not self.carrier.fading:
-            self.phy._unread("with fading=False", "report_period_ms", "report_delay_ms")
+            if self.site is None or len(self.site.gnb_positions_m) == 1:  # else they tell of interference
+                self.phy._unread("with fading=False", "report_period_ms", "report_delay_ms")
             if self.site is None or self.site.channel.model == "log-distance":
                 self.carrier._unread("with fading=False", "frequency_ghz")
         if self.site is not None:

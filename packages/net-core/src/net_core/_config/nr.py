@@ -12,6 +12,7 @@ from net_core._standards.curves import ErrorCurves
 from net_core._standards.mcs import MCS_TABLES
 
 SLOT_SYMBOLS = 14
+LENA_SPECIAL_SYMBOLS = 13, 0, 1  # a preset's, and so no choice of a user who changes the pattern
 
 
 def _pattern(name: str, value: Any) -> str:
@@ -76,7 +77,7 @@ class CarrierConfig(Settings):
             self._unread("with fading=False", "min_speed_mps", "delay_spread_ns")
         if self.duplex == "fdd":
             self._unread("with duplex='fdd'", "tdd_pattern", "special_symbols")
-        if "S" not in self.tdd_pattern:
+        if "S" not in self.tdd_pattern and self.special_symbols != LENA_SPECIAL_SYMBOLS:
             self._unread("without an S in tdd_pattern", "special_symbols")
         if self.rbg_prb is not None:
             check_whole("CarrierConfig.rbg_prb, within the carrier,", self.rbg_prb, 1, carrier_prbs(self))
