@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -102,6 +103,9 @@ def test_the_stateful_form_keeps_program_order(form):
         "straight line": straight_line,
     }
     np.testing.assert_allclose(jax.jit(programs[form])(poses), 0.1 * np.arange(1, 9), rtol=1e-6)
+    # A CPU may keep the order by chance, so each step must also stand between its two callbacks
+    calls = re.findall(r"(io|buffer)_callback\[", str(jax.make_jaxpr(programs[form])(poses)))
+    assert calls == ["io", "buffer", "io"] * max(1, len(calls) // 3)
 
 
 def test_the_stateful_form_without_order_makes_no_other_call_to_the_host():

@@ -125,9 +125,7 @@ class NetModuleMJX:
             only_launches=only_launches,
             has_side_effect=True,
         )
-        if self._ordered:
-            end_turn(state["turn"])
-        return outputs
+        return end_turn(state["turn"], outputs) if self._ordered else outputs
 
     def _launch(self, _: Tensors, inputs: Tensors, outputs: Tensors) -> None:
         module, fault = self.module, outputs["fault"]

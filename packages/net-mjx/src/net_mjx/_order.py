@@ -12,6 +12,7 @@ from jax.custom_batching import custom_vmap
 from jax.experimental import io_callback
 
 _TURN = np.zeros(1, np.int32)
+_SHAPE = jax.ShapeDtypeStruct(_TURN.shape, _TURN.dtype)
 
 
 def take_turn(inputs: Iterable[jax.Array]) -> jax.Array:
@@ -19,13 +20,16 @@ def take_turn(inputs: Iterable[jax.Array]) -> jax.Array:
 
     It depends on the call's `inputs`, or `jax.grad` would move it out of a `scan` as a constant.
     """
-    shape = jax.ShapeDtypeStruct(_TURN.shape, _TURN.dtype)
-    return io_callback(lambda *_: _TURN, shape, *map(_first, inputs), ordered=True)
+    return io_callback(lambda *_: _TURN, _SHAPE, *map(_first, inputs), ordered=True)
 
 
-def end_turn(turn: jax.Array) -> None:
-    """Make later turns wait for `turn`."""
-    io_callback(lambda _: None, None, _first(turn), ordered=True)
+def end_turn(turn: jax.Array, outputs: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    """Make later turns wait for `turn`, and give back the call's `outputs`.
+
+    They depend on the callback, or `jax.grad` of JAX 0.11 would drop it from a `scan` as unused.
+    """
+    ended = io_callback(lambda _: _TURN, _SHAPE, _first(turn), ordered=True)
+    return jax.lax.optimization_barrier((outputs, ended))[0]
 
 
 @custom_vmap
