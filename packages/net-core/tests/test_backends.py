@@ -13,6 +13,7 @@ from sites import BUSY_SITE, SITES
 from net_core import (
     LEVELS,
     CarrierConfig,
+    DelayConfig,
     MacConfig,
     NetModule,
     NRConfig,
@@ -24,6 +25,7 @@ from net_core import (
 
 RADIO = RadioConfig(tx_power_dbm=(15, 23), shadowing_db=(2, 8), gnb_position_m=((0, 50), 10, 6))
 SMALL = {"msg_sizes": (300, 5000), "timeout_ms": 120, "radio": RADIO}
+NETEM = DelayConfig(median_ms=2, loss=0.3, rate_mbps=(2, 20), correlation_ms=30, burst_ms=10)
 CONFIGS = {  # by fleet size, so that each level meets each option
     1: NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=3, **SMALL),
     6: NRConfig(control_step_ms=1, downlink=True, queue_policy="keep_newest", queue_depth=4, **SMALL),
@@ -138,6 +140,8 @@ def test_interpreted_triton(compare, level):
     compare(
         level, config.for_level(level), 6, steps=4 if level == "L2" else 7, envs=3, others=[("cpu", "triton")]
     )
+    if level == "L0":
+        compare(level, replace(config, delay=NETEM), 6, steps=7, envs=3, others=[("cpu", "triton")])
     if level == "L2-legacy":
         compare(level, CONFIGS[33], 33, steps=4, envs=2, others=[("cpu", "triton")])
 
@@ -176,6 +180,7 @@ def test_triton_agrees_in_its_interpreter():
         ("L2-legacy", 1),
         ("L1", 1024),
         ("site", 16),
+        ("netem", 100),
     ],
 )
 def test_the_kernel_compiles_for_sm_90(level, robots):
@@ -185,7 +190,7 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     from net_core._lanes.backends.triton_kernel import choose_tiling, compile_step
     from net_core._model.spec import make_spec
 
-    level, settings = ("L2", BUSY_SITE) if level == "site" else (level, {})
+    level, settings = {"site": ("L2", BUSY_SITE), "netem": ("L0", {"delay": NETEM})}.get(level, (level, {}))
     program = make_spec(level, NRConfig(downlink=robots != 100, **settings), True).program
     kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]

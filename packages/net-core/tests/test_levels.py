@@ -74,15 +74,6 @@ def test_a_fixed_delay_is_reported_in_seconds_at_any_rate(rate_hz):
     assert outs[int(0.035 * rate_hz)]["msg_delay_s"][0] == pytest.approx(0.035, abs=1e-6)
 
 
-def test_l0_is_log_normal_and_a_lost_message_holds_its_place():
-    config = NRConfig(delay=DelayConfig(median_ms=80, log_sigma=0.7, loss=0.25))
-    net = NetModule("L0", 500, 20, "cpu", config, messages=True)
-    outs = [net.step(torch.ones(500, 20, 2), torch.full((500, 20), int(t == 0))) for t in range(20)]
-    delays_s = torch.cat([out["msg_delay_s"][out["msg_delay_s"].isfinite()] for out in outs])
-    assert stats.kstest(delays_s.numpy(), stats.lognorm(0.7, scale=0.08).cdf).pvalue > 0.01
-    assert outs[18]["queue_len"].sum() == net.counters()["lost"].sum() == pytest.approx(2500, abs=130)
-
-
 def test_parameters_are_redrawn_in_their_ranges_at_each_reset():
     radio = RadioConfig(tx_power_dbm=(10, 20), shadowing_db=0, gnb_position_m=((0, 30), 0, 0))
     net = NetModule("L0DR", 2000, 1, "cpu", NRConfig(radio=radio))

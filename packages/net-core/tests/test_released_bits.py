@@ -8,12 +8,12 @@ from released import CONFIG, FOLDER
 
 from net_wire import RecordingReader
 
-# Made by release 0.2.0.
+# Made by release 0.2.0, but for L0DR. L0 loses nothing here, so its revision 1 changes no bit.
 DIGESTS = {
     "ORACLE": "ad662047fc072400",
     "NOCOMM": "227adba147589e66",
     "L0": "f4784f67150ceb0d",
-    "L0DR": "49d24d086b9729a9",
+    "L0DR": "fc45acc51d8372d0",  # revision 1
     "L1": "8cdec5e8fe0cf316",
     "L2-legacy": "13a49b0d40c7585d",
 }

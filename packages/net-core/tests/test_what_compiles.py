@@ -15,6 +15,7 @@ from net_core import (
     Box,
     CarrierConfig,
     ChannelConfig,
+    DelayConfig,
     MacConfig,
     NRConfig,
     PhyConfig,
@@ -30,6 +31,8 @@ from net_core._model.spec import make_spec
 
 ANY_CHANGE = {"queue_depth", "harq_processes", "rx_antennas", "layers", "users"}
 ON_OR_OFF = {"configured_grant_period_ms", "outage_rate_hz", "link_failure_db", "p0_dbm", "robot_loss_db"}
+DELAY_STAGES = {"rate_mbps", "correlation_ms", "burst_ms"}
+ON_OR_OFF |= DELAY_STAGES
 
 SMALL = NRConfig(control_step_ms=20, downlink=True, carrier=CarrierConfig(bandwidth_mhz=10))
 GNBS_M = (10, 10, 8), (60, 20, 8)
@@ -54,6 +57,7 @@ def in_site(config, site=None, **channel):
 
 BASES = {
     **{level: (level, SMALL.for_level(level)) for level in LEVELS},
+    "netem": ("L0", NRConfig(delay=DelayConfig(**dict.fromkeys(DELAY_STAGES, 8)))),
     "every stage": ("L2", EVERY_STAGE),
     "5G-LENA": ("L2", presets.lena(20, downlink=True, control_step_ms=20)),
     "hall": (
@@ -191,6 +195,8 @@ def test_the_walk_reaches_every_numeric_setting():
 def test_the_listed_settings_do_compile_and_the_manual_names_them(name):
     level, config = BASES["hall"] if name == "users" else BASES["streets"]
     config = replace(config, phy=PhyConfig(rx_antennas=2))
+    if name in DELAY_STAGES:
+        level, config = BASES["L0"]
     path = next(path for path in places(config) if name_of(path) == name)
     other = changed(level, config, path, "up") or changed(level, config, path, "down")
     assert source(level, other) != source(level, config)

@@ -261,6 +261,23 @@ def test_a_passing_overload_or_an_intended_loss_gives_no_warning(level, options)
     rollout(NetworkWrapper(Clock(), level, **options), 700)
 
 
+def test_a_load_past_the_rate_limit_of_l0_gives_the_warning():
+    env = NetworkWrapper(Clock(), "L0", NRConfig(delay=DelayConfig(rate_mbps=0.1)), obs_bytes=20_000)
+    with pytest.warns(UserWarning, match="uplink is overloaded"):
+        rollout(env, 700)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_queue_grows_to_hold_a_long_delay_unless_it_is_given():
+    config = NRConfig(delay=DelayConfig(median_ms=590, log_sigma=0))
+    env = NetworkWrapper(Clock(), "L0", config)
+    rollout(env, 100)
+    counts = env.net.counters()
+    assert counts["delivered"].any() and not counts["refused"].any() and not counts["dl_refused"].any()
+    with pytest.warns(UserWarning, match="queue_depth is 8"):
+        NetworkWrapper(Clock(), "L0", NRConfig(delay=config.delay, queue_depth=8))
+
+
 @pytest.mark.parametrize("wrap", [NetworkWrapper, VectorNetworkWrapper, from_gym])
 def test_a_pettingzoo_environment_is_named_as_one(wrap):
     class Agents(pytest.importorskip("pettingzoo").ParallelEnv):

@@ -129,6 +129,12 @@ def test_a_load_that_the_link_cannot_carry_gives_one_warning():
     NetworkWrapper(Adder(), "L0", NRConfig(delay=DelayConfig(loss=0.9)), obs_bytes=300_000)
 
 
+@pytest.mark.filterwarnings("error:.*queue_depth")
+def test_the_queue_grows_to_hold_a_long_delay():
+    env = NetworkWrapper(Adder(), "L0", NRConfig(delay=DelayConfig(median_ms=590, log_sigma=0)))
+    assert env.net.config.queue_depth == 30
+
+
 def test_another_control_period_is_refused():
     with pytest.raises(ValueError, match="steps every 20 ms"):
         NetworkWrapper(Adder(), "L0", NRConfig(control_step_ms=50))

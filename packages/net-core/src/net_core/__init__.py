@@ -1,6 +1,7 @@
 """A slot-level 5G network for batches of robot fleets."""
 
 from net_core import presets
+from net_core._api.depth import queue_depth_for
 from net_core._api.engine import Engine, make_engine
 from net_core._api.mail.courier import Courier
 from net_core._api.mail.inbox import Inbox
@@ -54,5 +55,6 @@ __all__ = [
     "load_stored_config",
     "make_engine",
     "presets",
+    "queue_depth_for",
     "save_config",
 ]

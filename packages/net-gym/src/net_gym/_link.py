@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
-from net_core import Courier, NetModule, NRConfig
+from net_core import Courier, NetModule, NRConfig, queue_depth_for
 from net_gym._arguments import Seeds, check_count, to_numpy, with_first_seeds
 from net_gym._overload import OverloadWatch
 from net_gym._spaces import Codec, Leaves, space_with_ages, with_ages
@@ -67,6 +68,8 @@ class Link:
             raise ValueError(f"other_bytes is {other_bytes!r}, expected (bytes up, bytes down)")
 
         envs, robots = math.prod(batch), 1 + check_count("other_robots", other_robots, 0)
+        if config.queue_depth == NRConfig.queue_depth:
+            config = replace(config, queue_depth=queue_depth_for(level, config))
         self.net = NetModule(level, envs, robots, "cpu", config, messages=True)
         check_protocol("net-gym", PROTOCOL)
         check_protocol("net-gym", PROTOCOL, "net-core", self.net.engine.protocol)

@@ -27,8 +27,11 @@ class OverloadWatch:
         self._least = _LEAST_SHARE[net.config.queue_policy]
         self._window_steps = max(_WINDOW_STEPS, math.ceil(_WINDOW_S / self._step_s))
         self._settling_steps = int(_SETTLING_MS // net.config.control_step_ms)
-        # Where delays are drawn, or there is no link, size has no bearing on what arrives.
-        self._watching = net.engine.level != "NOCOMM" and "median_ms" not in net.params()
+        # Where delays are drawn, size bears on what arrives only past a rate limit.
+        params = net.params()
+        limit_mbps = params["rate_mbps"].min().item() if "rate_mbps" in params else math.inf
+        size_matters = "median_ms" not in params or 8e-6 * max(sizes_bytes) / self._step_s > limit_mbps
+        self._watching = net.engine.level != "NOCOMM" and size_matters
         self._episode_steps, self._steps = np.zeros(net.num_envs, int), 0
         self._window, self._total = np.zeros((2, 3), int)  # messages: offered each way, arrived up and down
         self._bad_windows = np.zeros(2, int)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from net_core import Courier, NRConfig
+from net_core import Courier, NRConfig, queue_depth_for
 from net_mjx._bridge import Arrays
 from net_mjx._environment import first_state_shapes, has_restarted, period_ms, progress
 from net_mjx._network import Network
@@ -64,6 +64,8 @@ class NetworkWrapper:
             raise ValueError(f"distance_m is {distance_m!r}, expected a finite distance, 0 or more")
         if other_bytes is not None and (np.shape(other_bytes) != (2,) or min(other_bytes) < 0):
             raise ValueError(f"other_bytes is {other_bytes!r}, expected (bytes up, bytes down)")
+        if config.queue_depth == NRConfig.queue_depth:
+            config = replace(config, queue_depth=queue_depth_for(level, config))
         self._net = Network(level, 1 + other_robots, config, backend=backend, messages=True)
         self._instant = self._net.level in _INSTANT
         angles = np.linspace(0, 2 * np.pi, 1 + other_robots, endpoint=False)

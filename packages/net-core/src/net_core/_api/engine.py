@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from net_core._api.depth import warn_if_shallow
 from net_core._config.config import NRConfig
 from net_core._lanes.backends.launch import Tensors
 from net_core._runtime import parameters
@@ -108,6 +109,7 @@ def make_engine(
     messages: bool = False,
 ) -> Engine:
     """Build the stateless engine under `NetModule`, which describes the arguments."""
-    return Engine(
-        level, num_envs, num_robots, device, NRConfig() if config is None else config, backend, messages
-    )
+    config = NRConfig() if config is None else config
+    engine = Engine(level, num_envs, num_robots, device, config, backend, messages)
+    warn_if_shallow(engine.level, config)
+    return engine

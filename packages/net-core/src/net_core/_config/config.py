@@ -12,6 +12,7 @@ from net_core._config.setting import Settings, choice, instance, number, setting
 from net_core._config.site import SiteConfig
 
 MAX_MESSAGE_BYTES = 2**24
+MAX_QUEUE_DEPTH = 64
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
 
 # The optional settings that each level reads. The registry of levels, which lies above, enters them.
@@ -43,7 +44,7 @@ class NRConfig(Settings):
 
     msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
     control_step_ms: float = setting(100.0, number(1, 1000))
-    queue_depth: int = setting(16, whole(1, 64))
+    queue_depth: int = setting(16, whole(1, MAX_QUEUE_DEPTH))
     queue_policy: Literal["fifo", "keep_newest"] = setting("fifo", choice("fifo", "keep_newest"))
     timeout_ms: float = setting(2000.0, number(1, 600_000))
     downlink: bool = setting(False, choice(False, True))

@@ -47,17 +47,23 @@ class RadioConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DelayConfig(Settings):
-    """The log-normal delay of L0 and L0DR. None takes the level's own value.
+    """The delay and loss of L0 and L0DR. None takes the level's own value, or leaves the effect out.
 
     Attributes:
         median_ms: The median delay; a range is log-uniform. L0: 5. L0DR: (5, 1000).
         log_sigma: The standard deviation of the delay's natural logarithm. L0: 0.5. L0DR: (0.2, 1.2).
         loss: The probability that a message is lost. L0: 0. L0DR: (0, 0.2).
+        rate_mbps: The most that each robot sends, and receives. Messages wait for it before their delay.
+        correlation_ms: The time in which the correlation of the delays' logarithms falls to 1/e.
+        burst_ms: The mean length of the spells in which every message is lost. They fill `loss` of the time.
     """
 
     median_ms: Span | None = setting(None, span(0.001, 600_000))
     log_sigma: Span | None = setting(None, span(0, 5))
     loss: Span | None = setting(None, span(0, 1))
+    rate_mbps: Span | None = setting(None, span(0.001, 10_000))
+    correlation_ms: Span | None = setting(None, span(0, 60_000))
+    burst_ms: Span | None = setting(None, span(0, 60_000))
 
 
 def ends(value: Span) -> tuple[float, float]:

@@ -40,7 +40,7 @@ class Key:
         """In [0, 1)."""
         return to_float(shift_right(self.bits(index), 8)) * 2.0**-24
 
-    def normal_pair(self, index: int) -> tuple[Value, Value]:
+    def normal_pair(self, index: Value | int) -> tuple[Value, Value]:
         """Two independent standard normals, by the Box-Muller transform."""
         radius = sqrt(maximum(log2(1.0 - self.uniform(2 * index)) * (-2 * math.log(2)), 1e-9))
         turns = self.uniform(2 * index + 1)

@@ -25,6 +25,13 @@ class MacTiming(NamedTuple):
     timeout_us: int | None = None  # where they expire within a step, and not at its end
 
 
+class InFlight(NamedTuple):
+    """The earlier messages that a message of every step meets under way: usually, and hardly ever more."""
+
+    usual: float = 0
+    most: float = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Level:
     """A model of the network.
@@ -37,6 +44,7 @@ class Level:
         settings: The optional settings that it reads. A config that changes another is refused.
         parameters: What its stages can draw for each environment.
         ports: Its inputs and outputs beyond those of every level.
+        in_flight: Where the config alone tells: what its delays take of a queue.
         revision: Raise it with any change to the level's results, or to the meaning of its state.
         migrate: From the fields, [E, ...] by name, of a state with this config and that older revision, to
             those that carry over. A field that it leaves out takes its first value.
@@ -50,6 +58,7 @@ class Level:
     settings: tuple[str, ...] = ("radio",)
     parameters: Callable[[NRConfig], Iterable[Parameter]] = budget_parameters
     ports: Callable[[NRConfig], Ports] = lambda _: Ports()
+    in_flight: Callable[[NRConfig], InFlight] = lambda _: InFlight()
     revision: int = 0
     migrate: Callable[[Fields, NRConfig, int], Fields] = lambda fields, *_: fields
 

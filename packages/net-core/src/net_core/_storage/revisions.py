@@ -100,9 +100,9 @@ def warn_migrated(source: object, level: Level, revision: int, settings: Sequenc
     )
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = RevisionWarning) -> None:
     """At the line that called into this package."""
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("net_core."):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, RevisionWarning, stacklevel=depth)
+    warnings.warn(message, category, stacklevel=depth)

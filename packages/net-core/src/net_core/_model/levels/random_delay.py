@@ -1,45 +1,134 @@
-"""L0 and L0DR: each message draws a log-normal delay and a loss."""
+"""L0 and L0DR: each message draws a log-normal delay and a loss, behind an optional rate limit."""
 
 import math
+from dataclasses import asdict, replace
+from statistics import NormalDist
 
-from net_core._config.config import NRConfig
-from net_core._config.parameters import DelayConfig
-from net_core._lanes import minimum, to_int, where
-from net_core._lanes.maths import exp2
+from net_core._config.config import NRConfig, timeout_steps
+from net_core._config.parameters import DelayConfig, ends
+from net_core._lanes import Value, maximum, minimum, to_float, to_int, where
+from net_core._lanes.maths import exp2, sqrt
 from net_core._model.channel.budget import budget_parameters
 from net_core._model.direction import Direction, in_turn
 from net_core._model.parameters import Parameter
-from net_core._model.registry import Level
+from net_core._model.registry import InFlight, Level
 from net_core._model.traffic.queue import NEVER_US, Arrivals
+
+_LOG2_E = math.log2(math.e)
+_LONG_AGO_US = -1e12
+
+
+class Path:
+    """Draws the fate of each message that leaves a robot in one direction.
+
+    Its two memories are Markov processes in network time, so the sending rate does not change them.
+    """
+
+    def __init__(self, direction: Direction) -> None:
+        k, config = direction.k, direction.config.delay
+        self._key, self._parameters = direction.key, direction.parameters
+        self._normal = None if config.correlation_ms is None else k.field("delay_normal", 0.0)
+        self._was_lost = None if config.burst_ms is None else k.field("in_burst")
+        self._last_us = None
+        if self._normal is not None or self._was_lost is not None:
+            self._last_us = k.field("last_departure_us", _LONG_AGO_US)  # from the step's start
+        self._length_us = direction.clock.length_us
+
+    def fate(self, index: Value | int, at_us: Value | float, leaves: Value | bool) -> tuple[Value, Value]:
+        """When the step's `index`-th message ends, and whether it is lost. A lost one ends as it leaves."""
+        parameters = self._parameters
+        (normal, _), loss = self._key.fold("delay").normal_pair(index), parameters["loss"]
+        draw = self._key.fold("loss").uniform(index)
+        if self._last_us is not None:
+            gap_ms = (at_us - self._last_us) * 0.001
+            self._last_us.set(at_us, leaves)
+        if self._normal is not None:  # Ornstein-Uhlenbeck
+            new = _forgotten(gap_ms, parameters["correlation_ms"])
+            normal = (1.0 - new) * self._normal + sqrt(maximum(new * (2.0 - new), 1e-12)) * normal
+            self._normal.set(normal, leaves)
+        if self._was_lost is not None:  # Gilbert's two states
+            new = _forgotten(gap_ms, parameters["burst_ms"] * (1.0 - loss))
+            loss = where(self._was_lost != 0, 1.0 - (1.0 - loss) * new, loss * new)
+            self._was_lost.set(to_int(draw < loss), leaves)
+        delay_us = parameters["median_ms"] * 1000.0 * exp2(normal * parameters["log_sigma"] * _LOG2_E)
+        lost = draw < loss
+        return to_int(minimum(where(lost, 0.0, delay_us) + at_us + 0.5, float(NEVER_US))), lost
+
+    def end_step(self) -> None:
+        if self._last_us is not None:
+            self._last_us.add(-to_float(self._length_us))
+
+
+def _forgotten(gap_ms: Value, memory_ms: Value) -> Value:
+    """1 - exp(-gap / memory), which is accurate for small ratios too, and 1 without memory."""
+    ratio = where(memory_ms > 0.0, gap_ms / maximum(memory_ms, 1e-6), 100.0)
+    return where(ratio < 0.02, ratio * (1.0 - 0.5 * ratio), 1.0 - exp2(ratio * -_LOG2_E))
+
+
+def _rate_limited(direction: Direction, path: Path) -> None:
+    """Messages leave one after another, each when its last byte is sent."""
+    k, queue = direction.k, direction.queue
+    credit_bytes = k.field("credit_bytes", 0.0)  # the part of a byte that is already through
+    bytes_per_us = direction.parameters["rate_mbps"] * 0.125
+    queue.admit(direction.offer)
+    for _ in k.when(direction.healthy & (queue.unsent_bytes > 0)):
+        start, served = queue.sent.now, credit_bytes + bytes_per_us * to_float(direction.clock.length_us)
+        whole = to_int(served + 0.001)
+        idles = whole >= queue.unsent_bytes
+        queue.sent.add(minimum(whole, queue.unsent_bytes))
+        for index, end in queue.whole_messages(queue.sent.now):
+            at_us = (to_float(end - start) - credit_bytes) / bytes_per_us
+            queue.forward(*path.fate(index, at_us, True))
+        credit_bytes.set(where(idles, 0.0, served - to_float(whole)))
 
 
 def random_delay(direction: Direction) -> Arrivals:
-    """A lost message keeps its place until it times out."""
-    parameters = direction.parameters
-    normal, _ = direction.key.fold("delay").normal_pair(0)
-    delay_us = parameters["median_ms"] * 1000.0 * exp2(normal * parameters["log_sigma"] * math.log2(math.e))
-    lost = direction.key.fold("loss").uniform(0) < parameters["loss"]
-    arrival_us = to_int(minimum(delay_us + 0.5, float(NEVER_US)))
-    direction.queue.dispatch(direction.offer, where(lost, NEVER_US, arrival_us), lost)
+    path = Path(direction)
+    if direction.config.delay.rate_mbps is None:
+        direction.queue.dispatch(direction.offer, *path.fate(0, 0.0, direction.offer.made))
+    else:
+        _rate_limited(direction, path)
+    path.end_step()
     return direction.settle(end_is_next=True)
 
 
+def _in_flight(config: NRConfig, median_ms: float, log_sigma: float) -> float:
+    """The mean number of earlier messages that one meets, from a robot that sends in every step."""
+    delay = NormalDist(math.log(median_ms), max(log_sigma, 1e-9))
+    ages_ms = (age * config.control_step_ms for age in range(1, timeout_steps(config)))
+    return sum(1 - delay.cdf(math.log(age_ms) - 1e-7) for age_ms in ages_ms)
+
+
 def _level(name: str, summary: str, defaults: DelayConfig) -> Level:
+    def settings(config: NRConfig) -> DelayConfig:
+        return replace(defaults, **{key: x for key, x in asdict(config.delay).items() if x is not None})
+
     def parameters(config: NRConfig) -> list[Parameter]:
-        return [
-            *budget_parameters(config),
-            Parameter.of(config.delay, "median_ms", defaults.median_ms, logarithmic=True),
-            Parameter.of(config.delay, "log_sigma", defaults.log_sigma),
-            Parameter.of(config.delay, "loss", defaults.loss),
-        ]
+        delay = settings(config)
+        names = [key for key, value in asdict(delay).items() if value is not None]
+        own = [Parameter.of(delay, key, logarithmic=key == "median_ms") for key in names]
+        return [*budget_parameters(config), *own]
+
+    def in_flight(config: NRConfig) -> InFlight:
+        delay = settings(config)
+        medians_ms, sigmas = ends(delay.median_ms or 0), ends(delay.log_sigma or 0)
+        usual = _in_flight(config, math.sqrt(math.prod(medians_ms)), sum(sigmas) / 2)
+        if delay.correlation_ms:  # whole runs of messages are slow together
+            most = _in_flight(config, medians_ms[1] * math.exp(3 * sigmas[1]), 0)
+        else:  # a sum of independent trials, whose variance is less than its mean
+            mean = max(_in_flight(config, medians_ms[1], sigma) for sigma in sigmas)
+            most = mean + 3 * math.sqrt(mean) * (sigmas[1] > 0)
+        return InFlight(usual, min(most, timeout_steps(config) - 1))
 
     return Level(
         name=name,
         summary=summary,
         serve=in_turn(random_delay),
-        explain="it draws each delay and loss at random, whatever the size or the load",
+        explain="it draws each delay and loss at random, and only a rate limit makes a message wait",
         settings=("radio", "delay"),
         parameters=parameters,
+        in_flight=in_flight,
+        revision=1,
     )
 
 

@@ -122,15 +122,25 @@ class Queue:
 
     def receive(self, offset: Value, arrival_us: Value) -> None:
         """The stream is whole up to `offset`: the messages that end there arrive at `arrival_us`."""
+        for _ in self.whole_messages(offset):
+            self.forward(arrival_us)
+
+    def whole_messages(self, offset: Value) -> Iterator[tuple[Value, Value]]:
+        """Count off the messages that end by `offset`, each with its end. The body must `forward` it."""
 
         def whole(_: Value) -> Value:
             return (self._through < self.length) & (offset - self._next_end >= 0)
 
-        for _ in self._k.loop_while(whole, self.depth):
-            self._ends.set(self._through, arrival_us)
+        for index in self._k.loop_while(whole, self.depth):
+            yield index, self._next_end
             self._through.add(1)
             more = self._through < self.length
             self._next_end.set(self._ends.get(self._through, more), more)
+
+    def forward(self, arrival_us: Value, lost: Value | None = None) -> None:
+        self._ends.set(self._through, arrival_us)
+        if lost is not None:
+            self._stamps.set(self._through, Stamp(self._stamps[self._through]).lost_if(True).word, lost)
 
     def expiring(self) -> tuple[Value, Value]:
         """Whether the oldest message is in its last step and not yet through, and its end."""
