@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from net_core._api.mail.payloads import Array, widen
-from net_core._api.mail.slots import put, take
 from net_core._model.clock import STEP_MASK
 
 
@@ -39,22 +38,24 @@ class Inbox(NamedTuple):
 
     def post(self, payload: Array) -> Self:
         """Capture this step's payload [..., R, P]. Call it once in every step."""
-        copy = self.waiting.clone() if isinstance(self.waiting, torch.Tensor) else self.waiting.copy()
-        return self._replace(waiting=put(copy, self._index(self.step), payload))
+        xp, slots = _namespace(self.waiting), self.waiting.shape[-2]
+        place = {"device": self.waiting.device} if xp is torch else {}
+        own = xp.arange(slots, **place) == self.step[..., None] % slots
+        return self._replace(waiting=xp.where(own[..., None], payload[..., None, :], self.waiting))
 
     def collect(self, delivered: Array, last_cap: Array) -> Self:
         """End the step, with these outputs of the network."""
         xp, step = _namespace(self.waiting), (self.step + 1) & STEP_MASK
         age_steps = (step - last_cap) & STEP_MASK
         fresh = delivered & (age_steps <= self.waiting.shape[-2])
-        payload = take(xp, self.waiting, self._index(last_cap), fresh, self.payload)
+        payload = xp.where(widen(fresh, self.payload.ndim), self._slot_of(last_cap), self.payload)
         return type(self)(self.waiting, payload, xp.where(fresh, age_steps, self.age_steps + 1), fresh, step)
 
-    def _index(self, step: Array) -> tuple[Array, ...]:
-        xp, (*shape, slots, _) = _namespace(self.waiting), self.waiting.shape
-        place = {"device": self.waiting.device} if xp is torch else {}
-        grids = (widen(xp.arange(size, **place), len(shape) - axis) for axis, size in enumerate(shape))
-        return (*grids, step % slots)
+    def _slot_of(self, step: Array) -> Array:
+        xp, slot = _namespace(self.waiting), step[..., None, None] % self.waiting.shape[-2]
+        if xp is torch:
+            return torch.take_along_dim(self.waiting, slot.long(), -2)[..., 0, :]
+        return xp.take_along_axis(self.waiting, slot, -2)[..., 0, :]
 
 
 def _namespace(array: Array) -> Any:
