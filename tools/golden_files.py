@@ -112,7 +112,7 @@ def save_checkpoint(path: Path) -> None:
     _step(net, 0, 1, 2)
     net.save(path)
     with net.record(path.with_name(f"after-{path.stem}.rec"), overwrite=True):
-        _step(net, *range(3, 9))
+        _step(net, *range(10, 34))
 
 
 def _requests(replies: list[Any]) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""How a `Courier`'s payload travels: it waits in a slot, and its receiver takes it from there when it arrives.
+"""A `Courier`'s payload waits in a slot, and its receiver takes it from there when it arrives.
 
 An index is one array for each axis of the receivers, and then each one's slot. The arrays are NumPy's,
 torch's or JAX's.
