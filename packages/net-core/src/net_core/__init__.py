@@ -16,6 +16,7 @@ from net_core._config.parameters import DelayConfig, RadioConfig
 from net_core._config.plain import config_from_dict, config_to_dict
 from net_core._config.radio_map import RadioMap
 from net_core._config.site import BackgroundConfig, SiteConfig
+from net_core._config.streams import EdgeConfig, StreamConfig
 from net_core._config.toml import load_config, save_config
 from net_core._model.levels import LEVELS
 from net_core._model.registry import level_summaries
@@ -33,6 +34,7 @@ __all__ = [
     "ChannelConfig",
     "Courier",
     "DelayConfig",
+    "EdgeConfig",
     "Engine",
     "ErrorCurves",
     "Inbox",
@@ -48,6 +50,7 @@ __all__ = [
     "Recorder",
     "SiteConfig",
     "StackConfig",
+    "StreamConfig",
     "config_from_dict",
     "config_to_dict",
     "level_summaries",

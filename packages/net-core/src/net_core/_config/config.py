@@ -8,11 +8,12 @@ from typing import Any, Literal, Self
 from net_core._config.checks import check_choice, check_items, check_name, check_whole
 from net_core._config.nr import CarrierConfig, MacConfig, PhyConfig, StackConfig, data_symbols
 from net_core._config.parameters import DelayConfig, RadioConfig, ends
-from net_core._config.setting import Settings, choice, instance, number, setting, whole
+from net_core._config.setting import Settings, choice, instance, number, setting, several, whole
 from net_core._config.site import SiteConfig
+from net_core._config.streams import MAX_MESSAGE_BYTES as MAX_MESSAGE_BYTES
+from net_core._config.streams import MAX_QUEUE_DEPTH as MAX_QUEUE_DEPTH
+from net_core._config.streams import MAX_STREAMS, EdgeConfig, StreamConfig, named
 
-MAX_MESSAGE_BYTES = 2**24
-MAX_QUEUE_DEPTH = 64
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
 
 # The optional settings that each level reads. The registry of levels, which lies above, enters them.
@@ -35,7 +36,9 @@ class NRConfig(Settings):
         queue_policy: "fifo" refuses a message when the queue is full. With "keep_newest", a message also
             replaces the one that still waits for its first transmission, which counts as expired.
         timeout_ms: A message expires at this age. Below L2, that is rounded up to whole steps.
-        downlink: Whether the `dl_` inputs and outputs exist.
+        downlink: Whether the `dl_` inputs and outputs exist. A downlink stream sets it.
+        streams: Up to 8 further flows, beside `send` and `dl_send`.
+        edge: A server that answers one of them with another.
         compatibility: "5g-lena" gives L2 that simulator's own rules and defects. Use it through
             `presets.lena()`.
         site: Several cells, other channels and background users at L2. It adds the outputs `serving_cell`
@@ -48,6 +51,8 @@ class NRConfig(Settings):
     queue_policy: Literal["fifo", "keep_newest"] = setting("fifo", choice("fifo", "keep_newest"))
     timeout_ms: float = setting(2000.0, number(1, 600_000))
     downlink: bool = setting(False, choice(False, True))
+    streams: tuple[StreamConfig, ...] = setting((), several(StreamConfig, MAX_STREAMS))
+    edge: EdgeConfig | None = setting(None, instance(EdgeConfig))
     radio: RadioConfig = setting(RadioConfig(), instance(RadioConfig), optional=True)
     delay: DelayConfig = setting(DelayConfig(), instance(DelayConfig), optional=True)
     carrier: CarrierConfig = setting(CarrierConfig(), instance(CarrierConfig), optional=True)
@@ -59,11 +64,8 @@ class NRConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if timeout_steps(self) > MAX_TIMEOUT_STEPS:
-            raise ValueError(
-                f"NRConfig.timeout_ms is {self.timeout_ms:g}, expected at most {MAX_TIMEOUT_STEPS:,} control "
-                f"steps ({MAX_TIMEOUT_STEPS * self.control_step_ms:g} ms)"
-            )
+        self._check_timeout("NRConfig.timeout_ms", self.timeout_ms)
+        self._check_streams()
         if self.downlink and not any(data_symbols(self.carrier, uplink=False)):
             pattern = self.carrier.tdd_pattern
             raise ValueError(f"CarrierConfig.tdd_pattern is {pattern!r}, expected a D for the downlink")
@@ -75,6 +77,8 @@ class NRConfig(Settings):
         if self.site is not None:
             self._check_site(self.site)
         if self.compatibility:
+            if self.streams:
+                raise ValueError("compatibility='5g-lena' has one bearer each way, and takes no streams")
             self.phy._unread("with compatibility='5g-lena'", "min_sinr_db", "layers")
             self.mac._unread("with compatibility='5g-lena'", "slot_sharing", "max_grants_per_slot")
             for name, value, valid in (
@@ -84,6 +88,39 @@ class NRConfig(Settings):
                 ("stack.rlc", self.stack.rlc, ("unacknowledged",)),
             ):
                 check_choice(f"{name}, with compatibility='5g-lena',", value, valid)
+
+    def _check_timeout(self, name: str, timeout_ms: float) -> None:
+        if timeout_ms / self.control_step_ms > MAX_TIMEOUT_STEPS + 1e-9:
+            raise ValueError(
+                f"{name} is {timeout_ms:g}, expected at most {MAX_TIMEOUT_STEPS:,} control "
+                f"steps ({MAX_TIMEOUT_STEPS * self.control_step_ms:g} ms)"
+            )
+
+    def _check_streams(self) -> None:
+        streams: dict[str, StreamConfig] = {}
+        for stream in self.streams:
+            if streams.setdefault(stream.name, stream) is not stream or self.streams.count(stream) > 1:
+                raise ValueError(f"NRConfig.streams has two streams named {stream.name!r}")
+            self.stream(stream.name)._check_fits(self.control_step_ms)
+            self._check_timeout(f"timeout_ms of stream {stream.name!r}", stream.timeout_ms or 1)
+            if stream.direction == "downlink":
+                object.__setattr__(self, "downlink", True)
+        if self.edge is not None:
+            self.edge._check_streams(streams)
+        owner, what = self.mac.configured_grant_stream, "MacConfig.configured_grant_stream"
+        if owner is not None and named(what, owner, streams).direction != "uplink":
+            raise ValueError(f"{what} is {owner!r}, expected an uplink stream")
+
+    def stream(self, name: str) -> StreamConfig:
+        """That stream, with this config's queue, timeout and RLC mode where it has none of its own."""
+        stream = named("the stream", name, {stream.name: stream for stream in self.streams})
+        return replace(
+            stream,
+            queue_depth=stream.queue_depth or self.queue_depth,
+            queue_policy=stream.queue_policy or self.queue_policy,
+            timeout_ms=stream.timeout_ms or self.timeout_ms,
+            rlc=stream.rlc or self.stack.rlc,
+        )
 
     def _check_site(self, site: SiteConfig) -> None:
         self._unread("with a site", "compatibility")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from net_core._config.checks import check_choice, check_items, check_whole
 from net_core._config.setting import Settings, Span, choice, instance, number, setting, span, whole
+from net_core._config.streams import check_stream_name
 from net_core._standards.buffer_report import LEVELS as REPORT_LEVELS
 from net_core._standards.carrier import MAX_PRB, N_PRB
 from net_core._standards.curves import ErrorCurves
@@ -174,6 +175,7 @@ class MacConfig(Settings):
         buffer_report_delay_ms: From a report to the first slot whose grant follows from it.
         configured_grant_period_ms: How often each robot gets a reserved grant unasked. None for never.
         configured_grant_bytes: What those grants are sized for.
+        configured_grant_stream: The stream that they belong to, which then makes no requests. None for all.
         harq_processes: The blocks that a robot can have unacknowledged in each direction.
         harq_round_trip_ms: From a transmission to its retransmission, or to its process's next use.
         max_transmissions: Of one block, the first included.
@@ -193,6 +195,7 @@ class MacConfig(Settings):
     buffer_report_delay_ms: float = setting(2.5, number(0.25, 1000))
     configured_grant_period_ms: Span | None = setting(None, span(0.25, 1000))
     configured_grant_bytes: int = setting(128, whole(1, 100_000))
+    configured_grant_stream: str | None = setting(None, check_stream_name)
     harq_processes: int = setting(16, whole(1, 16))
     harq_round_trip_ms: float = setting(5.0, number(0.25, 1000))
     max_transmissions: int = setting(4, whole(1, 16))
@@ -201,7 +204,9 @@ class MacConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.configured_grant_period_ms is None:
-            self._unread("without configured_grant_period_ms", "configured_grant_bytes")
+            self._unread(
+                "without configured_grant_period_ms", "configured_grant_bytes", "configured_grant_stream"
+            )
         if self.scheduler != "proportional_fair":
             self._unread(f"with scheduler={self.scheduler!r}", "average_slots")
 

@@ -160,7 +160,8 @@ def _unknown(root: type, section: type, prefix: str, name: Any) -> str:
     """The message for an unknown key, which may be misspelt or in the wrong section."""
     start = f"there is no setting {shown(f'{prefix}{name}')}"
     here = {known: prefix + known for known in _kinds(section)}
-    anywhere = {key: path for path in _paths(root) for key in (path, path.rpartition(".")[2])}
+    deepest_first = sorted(_paths(root), key=lambda path: -path.count("."))
+    anywhere = {key: path for path in deepest_first for key in (path, path.rpartition(".")[2])}
     for paths, cutoff in ((anywhere | here, 0.85), (here, 0.6), (anywhere, 0.6)):
         if close := closest(name, paths, cutoff):
             place = ", outside any group" if prefix and "." not in paths[close] else ""

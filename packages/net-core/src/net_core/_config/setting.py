@@ -106,7 +106,8 @@ class Settings:
 
     def _split(self, reads: Collection[str], downlink: bool) -> tuple[Self, list[str]]:
         """A copy without what is ignored by a level that `reads` those optional settings, and the names."""
-        changes, ignored = {}, []
+        changes: dict[str, Any] = {}
+        ignored = []
         for spec in fields(self):  # type: ignore[arg-type]
             value = getattr(self, spec.name)
             if value == spec.default:
@@ -118,4 +119,8 @@ class Settings:
             elif isinstance(value, Settings):
                 changes[spec.name], inner = value._split(reads, downlink)
                 ignored += [f"{spec.name}.{name}" for name in inner]
+            elif isinstance(value, tuple) and all(isinstance(item, Settings) for item in value):
+                parts = [item._split(reads, downlink) for item in value]
+                changes[spec.name] = tuple(kept for kept, _ in parts)
+                ignored += [f"{spec.name}[{n}].{name}" for n, part in enumerate(parts) for name in part[1]]
         return replace(self, **changes), ignored  # type: ignore[type-var]
