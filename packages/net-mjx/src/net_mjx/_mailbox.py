@@ -1,6 +1,6 @@
 """Mailboxes: a pure network that carries arrays."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ class Mailboxes:
     Args:
         level, num_robots, config, backend: As in `Network`. The downlink is switched on where needed.
             The level "off" is taken as "ORACLE".
-        uplink, downlink, peer, hears: As in `net_core.Mailboxes`.
+        uplink, downlink, peer, hears, streams: As in `net_core.Mailboxes`.
 
     Attributes:
         net: The `Network`. Its state is `state["network"]`.
@@ -35,14 +35,15 @@ class Mailboxes:
         downlink: Any = None,
         peer: Any = None,
         hears: Any = None,
+        streams: Mapping[str, Any] | None = None,
         backend: str = "auto",
     ) -> None:
         level = "ORACLE" if str(level).lower() == "off" else level
         config = NRConfig() if config is None else config
-        if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
-            config = replace(config, downlink=True)
+        if isinstance(config, NRConfig):
+            examples = Courier.by_route(config, streams, uplink=uplink, downlink=downlink, peer=peer)
+            config = Courier.fitted(config, examples)
         self.net = Network(level, num_robots, config, backend=backend, messages=True)
-        examples = {"uplink": uplink, "downlink": downlink, "peer": peer}
         self._courier = Courier(jnp, config, (self.net.num_robots,), examples, hears)
         self._layout = _layout(jax.eval_shape(self._courier.init))
 
@@ -65,6 +66,8 @@ class Mailboxes:
         uplink_bytes: Any = None,
         downlink_bytes: Any = None,
         peer_bytes: Any = None,
+        streams: Mapping[str, Any] | None = None,
+        stream_bytes: Mapping[str, Any] | None = None,
         snr_db: Any = None,
         reset: Any = None,
     ) -> tuple[State, Arrays]:
@@ -75,9 +78,13 @@ class Mailboxes:
         self._check(state)
         if reset is not None:
             state = self.reset(state, reset)
-        payloads = jax.tree.map(jnp.asarray, {"uplink": uplink, "downlink": downlink, "peer": peer})
-        sizes = {"uplink": uplink_bytes, "downlink": downlink_bytes, "peer": peer_bytes}
-        posts, inputs = self._courier.post(state["mail"], jax.lax.stop_gradient(payloads), sizes)
+        config = self.net.config
+        payloads = Courier.by_route(config, streams, uplink=uplink, downlink=downlink, peer=peer)
+        payloads = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, payloads))
+        sizes = Courier.by_route(
+            config, stream_bytes, uplink=uplink_bytes, downlink=downlink_bytes, peer=peer_bytes
+        )
+        posts, inputs = self._courier.post(state["mail"], payloads, sizes)
         network, outputs = self.net.step(
             state["network"], poses, reset=state["reset"], snr_db=snr_db, **inputs
         )
@@ -85,9 +92,14 @@ class Mailboxes:
         return {"network": network, "mail": mail, "reset": jnp.zeros_like(state["reset"])}, outputs
 
     def read(self, state: State, route: str) -> Mail:
-        """The mail on "uplink" or "downlink", [R], or on "peer", [R receivers, K senders]."""
+        """The mail on "uplink", "downlink" or a stream, [R], or on "peer", [R receivers, K senders]."""
         self._check(state)
         return self._courier.read(state["mail"], route)
+
+    def age_steps(self, state: State, route: str) -> jax.Array:
+        """As in `net_core.Mailboxes`."""
+        self._check(state)
+        return self._courier.age_steps(state["mail"], route)
 
     def reset(self, state: State, mask: Any = True) -> State:
         """If `mask` [] is true, empty the mailboxes, and start a new episode with the next step."""

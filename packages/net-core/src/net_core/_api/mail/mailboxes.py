@@ -50,6 +50,8 @@ class Mailboxes:
         downlink: The example of what the server sends to each robot.
         peer: The example of what robots send to each other: up to the server, and down in the next step.
         hears: [R, K], the senders whose peer payloads each robot gets. None for all R.
+        streams: The examples of those of the config's streams that carry payloads, by name. A stream
+            without `size_bytes` takes its example's bytes.
 
     Attributes:
         net: The `NetModule`, for `counters`, `randomize` and `params`. It refuses to step, reset or load.
@@ -68,14 +70,16 @@ class Mailboxes:
         downlink: Payload = None,
         peer: Payload = None,
         hears: Any = None,
+        streams: Mapping[str, Payload] | None = None,
         seed: int = 0,
         env_offset: int = 0,
         check: bool = True,
     ) -> None:
         level = "ORACLE" if level_named(level).serve is None else level
         config = NRConfig() if config is None else config
-        if isinstance(config, NRConfig) and (downlink is not None or peer is not None):
-            config = replace(config, downlink=True)
+        if isinstance(config, NRConfig):
+            examples = Courier.by_route(config, streams, uplink=uplink, downlink=downlink, peer=peer)
+            config = Courier.fitted(config, examples)
         check_level(level, config)
         options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "check": check}
         self._net = net = NetModule(
@@ -84,7 +88,7 @@ class Mailboxes:
         self.net: NetModule = _NetView(net)
         self._checks_values = check and net.device.type == "cpu"
         with torch.inference_mode(False):  # the state must stay writable in either mode
-            examples = map_leaves(_snapshot, {"uplink": uplink, "downlink": downlink, "peer": peer})
+            examples = map_leaves(_snapshot, examples)
             shape = net.num_envs, net.num_robots
             self._courier = Courier(torch, config, shape, examples, hears, device=net.device)
             remedy = "take fewer environments, smaller payloads or a smaller queue_depth"
@@ -102,6 +106,8 @@ class Mailboxes:
         uplink_bytes: Tensor | int = None,
         downlink_bytes: Tensor | int = None,
         peer_bytes: Tensor | int = None,
+        streams: Mapping[str, Payload] | None = None,
+        stream_bytes: Mapping[str, Tensor | int] | None = None,
         snr_db: Tensor = None,
         reset: Tensor = None,
     ) -> dict[str, torch.Tensor]:
@@ -113,6 +119,9 @@ class Mailboxes:
                 They are copied, without gradients.
             uplink_bytes, downlink_bytes, peer_bytes: The size on air, a number or [E, R], where 0 keeps
                 that sender silent. None takes the payload's own bytes.
+            streams: Payloads by stream. Its messages carry the one last posted, and a reply the one last
+                posted by its request's capture step. A post on any other stream without a rate sends it.
+            stream_bytes: By stream, as `streams` in `NetModule.step`: sizes, or booleans for who sends.
 
         Returns:
             The outputs of `NetModule.step`.
@@ -122,8 +131,9 @@ class Mailboxes:
             check_tensor("reset", reset, net.device, [(net.num_envs,)], torch.bool)
             state = self._courier.reset(state, reset)
         sizes = {"uplink": uplink_bytes, "downlink": downlink_bytes, "peer": peer_bytes}
+        payloads = Courier.by_route(net.config, streams, uplink=uplink, downlink=downlink, peer=peer)
         posts, inputs = self._courier.post(
-            state, {"uplink": uplink, "downlink": downlink, "peer": peer}, sizes
+            state, payloads, Courier.by_route(net.config, stream_bytes, **sizes)
         )
         for route, size in sizes.items() if self._checks_values else ():
             if (
@@ -139,9 +149,14 @@ class Mailboxes:
         return outputs
 
     def read(self, route: str) -> Mail:
-        """The mail on "uplink" or "downlink", [E, R], or on "peer", [E, R receivers, K senders]."""
+        """The mail on "uplink", "downlink" or a stream, [E, R], or on "peer", [E, R receivers, K senders]."""
         with self._net.engine._exclusive:
             return self._courier.read(self._state, route)
+
+    def age_steps(self, route: str) -> torch.Tensor:
+        """The whole steps since the one that captured that mail began, as int32: the index into a chunk."""
+        with self._net.engine._exclusive:
+            return self._courier.age_steps(self._state, route)
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> None:
         """Empty these environments' mailboxes at once, and reset their network as `NetModule.reset` does."""
