@@ -4,7 +4,7 @@
 //   stream DOWNLINK PRIORITY DEPTH KEEP_NEWEST TIMEOUT   declares the next stream
 //   move ROBOT X Y Z                                     robot -1 is the access point
 //   start                                                associates, and makes the block ack agreements
-//   send TIME ID STREAM ROBOT BYTES
+//   send TIME ID STREAM ROBOT BYTES AGE                  AGE is how much of its timeout has passed
 //   run TIME WATCH                                       also stops once stream WATCH delivers a message
 // `run` prints "ID FATE TIME" for each message that met its fate, and then "now TIME".
 
@@ -121,8 +121,8 @@ class Cell {
     if (!settings_.frames.empty()) LogFrames();
   }
 
-  void Send(int64_t at_ns, int64_t id, uint32_t stream, uint32_t robot, uint32_t bytes) {
-    Simulator::Schedule(NanoSeconds(at_ns - Now()), [=, this] { Admit(id, stream, robot, bytes); });
+  void Send(int64_t at_ns, int64_t id, uint32_t stream, uint32_t robot, uint32_t bytes, int64_t age_ns) {
+    Simulator::Schedule(NanoSeconds(at_ns - Now()), [=, this] { Admit(id, stream, robot, bytes, age_ns); });
   }
 
   void Run(int64_t until_ns, int watched) {
@@ -217,7 +217,7 @@ class Cell {
     socket->SendTo(packet, 0, InetSocketAddress(addresses_.GetAddress(stream.downlink ? robot + 1 : 0), PORT));
   }
 
-  void Admit(int64_t id, uint32_t index, uint32_t robot, uint32_t bytes) {
+  void Admit(int64_t id, uint32_t index, uint32_t robot, uint32_t bytes, int64_t age_ns) {
     Stream& stream = streams_[index];
     auto& queue = stream.backlogs[robot].messages;
     if (stream.keep_newest && !queue.empty() && !queue.back().mpdus.front()->HasSeqNoAssigned()) {
@@ -226,7 +226,8 @@ class Cell {
     uint32_t ended = stream.backlogs[robot].EndedIn(Now() / settings_.step_ns);
     if (queue.size() + ended >= stream.depth) return Report(id, REFUSED);
     Place message = queue.insert(queue.end(), {id, index, robot, (bytes + PACKET_BYTES - 1) / PACKET_BYTES});
-    message->expiry = Simulator::Schedule(NanoSeconds(stream.timeout_ns), [=, this] { End(message, EXPIRED); });
+    Time life = NanoSeconds(std::max<int64_t>(stream.timeout_ns - age_ns, 1));
+    message->expiry = Simulator::Schedule(life, [=, this] { End(message, EXPIRED); });
     for (uint32_t sent = 0; sent < bytes; sent += PACKET_BYTES) {
       Ptr<Packet> packet = Create<Packet>(std::min(PACKET_BYTES, bytes - sent));
       awaited_[packet->GetUid()] = message;
@@ -333,8 +334,8 @@ int main(int argc, char* argv[]) {
     } else if (command == "start") {
       cell.Start();
     } else if (command == "send") {
-      int64_t at_ns = Read(), id = Read(), stream = Read(), robot = Read();
-      cell.Send(at_ns, id, stream, robot, Read());
+      int64_t at_ns = Read(), id = Read(), stream = Read(), robot = Read(), bytes = Read();
+      cell.Send(at_ns, id, stream, robot, bytes, Read());
     } else if (command == "run") {
       int64_t until_ns = Read();
       cell.Run(until_ns, Read());

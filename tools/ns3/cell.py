@@ -80,8 +80,8 @@ class Cell:
     def move(self, poses: Iterable[Sequence[float]], first: int = 0) -> None:
         self._commands += [f"move {robot} {x} {y} {z}" for robot, (x, y, z) in enumerate(poses, first)]
 
-    def send(self, at_ns: int, key: int, stream: int, robot: int, size_bytes: int) -> None:
-        self._commands.append(f"send {at_ns} {key} {stream} {robot} {size_bytes}")
+    def send(self, at_ns: int, key: int, stream: int, robot: int, size_bytes: int, age_ns: int = 0) -> None:
+        self._commands.append(f"send {at_ns} {key} {stream} {robot} {size_bytes} {age_ns}")
 
     def start_run(self, until_ns: int, watched: int = -1) -> None:
         """Simulate until then, or until stream `watched` delivers a message, without waiting for it."""
