@@ -32,7 +32,7 @@ def turnstile(step, budget):
     is_open = step.healthy & (k.input("barred", 0) == 0)
     passed_bytes, turns_used = k.var(0), [k.var(0) for _ in directions]
     for direction in directions:
-        direction.queue.admit(direction.offer)
+        direction.open()
     for index in k.loop(TURNS):
         for place, direction in enumerate(directions):
             queue = direction.queue
@@ -45,7 +45,8 @@ def turnstile(step, budget):
     k.output("passed_bytes").set(0, passed_bytes)
     for direction, used in zip(directions, turns_used, strict=True):
         direction.count(turns_used=used.now)
-        direction.report(direction.settle())
+        direction.settle()
+        direction.report()
 
 
 TURNSTILE = Level(

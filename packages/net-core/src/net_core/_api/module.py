@@ -3,13 +3,15 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, Self, TypeAlias
 
 import torch
 
 from net_core._api.engine import make_engine
-from net_core._config.checks import suggestion
+from net_core._config.checks import check_whole, suggestion
 from net_core._config.config import NRConfig
+from net_core._config.streams import MAX_MESSAGE_BYTES, named
 from net_core._runtime.choice import Choice
 from net_core._runtime.schema import State, seed_words
 from net_core._runtime.tensors import check_tensor
@@ -85,6 +87,7 @@ class NetModule:
         dl_send: Tensor = None,
         dl_send_bytes: Tensor = None,
         dl_tag: Tensor = None,
+        streams: Mapping[str, torch.Tensor | int] | None = None,
         **more: Tensor,
     ) -> dict[str, torch.Tensor]:
         """Reset the flagged environments, queue the messages and simulate one control step.
@@ -97,6 +100,8 @@ class NetModule:
             tag: [E, R], a label for each message.
             cur_tag: [E], the label that `tag_delivered` looks out for.
             reset: [E] bool.
+            streams: By a stream's name, [E, R] or one value for all. Integers are the bytes of this step's
+                messages, with 0 for silence. Bools say whether messages of the stream's own size go.
             more: Any inputs of the level's own.
 
         Returns:
@@ -109,9 +114,30 @@ class NetModule:
         inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
         inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
         inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag, **more}
+        if streams is not None:
+            inputs |= self._stream_inputs(streams)
         given, outputs = self.engine.checked(inputs, self._check), self.engine._empty_outputs()
         self.engine.launch(self.state, given, outputs)
         return outputs
+
+    def _stream_inputs(self, streams: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(streams, Mapping):
+            raise TypeError(f"streams is a {type(streams).__name__}, expected a dict by the streams' names")
+        inputs, known = {}, {stream.name: stream for stream in self.config.streams}
+        for name, value in streams.items():
+            stream = named("a key of streams", name, known)
+            if isinstance(value, bool):
+                value = torch.full((self.num_envs, self.num_robots), value, device=self.device)
+            elif isinstance(value, Real):
+                size = check_whole(f"streams[{name!r}]", value, 0, MAX_MESSAGE_BYTES)
+                value = torch.full(
+                    (self.num_envs, self.num_robots), size, dtype=torch.int32, device=self.device
+                )
+            is_switch = getattr(value, "dtype", None) is torch.bool
+            if is_switch and stream.size_bytes is None:
+                raise ValueError(f"stream {name!r} has no size_bytes, so it takes sizes and not bools")
+            inputs[f"{name}/send" if is_switch else f"{name}/send_bytes"] = value
+        return inputs
 
     def blank_outputs(self) -> dict[str, torch.Tensor]:
         """What to show in place of the outputs before an episode's first step."""

@@ -17,6 +17,10 @@ def microseconds(ms: float) -> int:
     return round(ms * 1000)
 
 
+def to_microseconds(ms: Value) -> Value:
+    return to_int(ms * 1000.0 + 0.5)
+
+
 class Slot(NamedTuple):
     """One chance to transmit: its `index` in the step, its `place` in the cycle, and when it begins."""
 

@@ -1,63 +1,61 @@
-"""One direction of a step: from the offered messages to the outputs."""
+"""One direction of a step: its streams, from the offered messages to the outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import reduce
 from typing import TypeAlias
 
-from net_core._lanes import Array, Value, Var, minimum, to_float, where
+from net_core._config.streams import DEFAULT_PRIORITY, MAX_STREAMS
+from net_core._lanes import Value, Var, minimum, where
 from net_core._model.channel.budget import Budget
-from net_core._model.clock import STEP_MASK
 from net_core._model.counters import count
-from net_core._model.ports import PREFIXES, write_blank
+from net_core._model.ports import PREFIXES
 from net_core._model.step import Step
-from net_core._model.traffic.queue import Arrivals, Offer, Queue
-
-AOI_SCALE_S, SINR_SCALE_DB = 5.0, 40.0
+from net_core._model.traffic.ages import Ending
+from net_core._model.traffic.message import Offer
+from net_core._model.traffic.stream import MOST_AT_ONCE, Stream
 
 Serve: TypeAlias = Callable[[Step, Budget], None]
 
 
 class Direction:
-    """A level admits its `offer`, serves its `queue`, settles that, and reports the arrivals.
+    """A level takes the offers, serves the queues of the `streams`, settles them, and reports.
+
+    It takes the offers in one of two ways. With `open` and `arrive` their bytes wait in the queues, and with
+    `offers` it decides each one's fate at once.
 
     Attributes:
-        key: The stream of this step, robot and direction.
-        episode_key: That of the episode, for draws that must not depend on the control period.
+        streams: By priority.
+        queue: That of the unnamed stream, which background users send on.
+        key: The random draws of this step, robot and direction.
+        episode_key: Those of the episode, for draws that must not depend on the control period.
         snr_db: With all of the sender's power in 10 PRBs.
-        log: The outputs `msg_cap` and `msg_delay_s`, if wanted.
+        interference_db: A level with other cells sets this to how far they have raised the noise.
     """
 
     def __init__(self, step: Step, budget: Budget, name: str) -> None:
         k, parameters = step.k, step.parameters
         self.k, self.config, self.clock, self.parameters = k, step.config, step.clock, parameters
-        self.healthy, self.budget = step.healthy, budget
+        self.healthy, self.budget, self._edge = step.healthy, budget, step.edge
         self.name, self.uplink, self._prefix = name, name == "uplink", PREFIXES[name]
         self.key = step.clock.key.fold(self._prefix + "link")
         self.episode_key = step.episode_key
         self.snr_db = budget.snr_db
         if not self.uplink:
             self.snr_db += where(step.healthy, parameters["gnb_power_dbm"] - parameters["tx_power_dbm"], 0.0)
-        self.log: list[Array] = [
-            write_blank(k, step.ports.outputs[self._prefix + name])
-            for name in ("msg_cap", "msg_delay_s")
-            if name in k.ports
+        self.interference_db: Value | None = None
+
+        priorities: dict[str | None, int] = {None: DEFAULT_PRIORITY}
+        priorities |= {x.name: x.priority for x in step.config.streams if x.direction == name}
+        self.streams = [
+            Stream(step, name, x, step.edge) for x in sorted(priorities, key=priorities.__getitem__)
         ]
-        self.cur_tag = k.input("cur_tag", -1)
-        with self.namespace():
-            self.offer = self._read_offer()
-            self.queue = Queue(k, step.config, step.clock, self._prefix)
+        self.queue = next(stream.queue for stream in self.streams if stream.name is None)
+        self._on_air: Callable[[Value], Value] | None = None
 
     def namespace(self) -> AbstractContextManager[None]:
         """The fields and events inside are this direction's."""
         return self.k.namespace(f"{self.name}.")
-
-    def _read_offer(self) -> Offer:
-        k, prefix = self.k, self._prefix
-        sizes = k.table("class_bytes", (0, *self.config.msg_sizes), int, resizable=True)
-        class_bytes = sizes[k.input(f"{prefix}send", 0)]
-        given_bytes = k.input(f"{prefix}send_bytes", 0)
-        size_bytes = where(k.visible(self.healthy), where(given_bytes > 0, given_bytes, class_bytes), 0)
-        return Offer(size_bytes > 0, size_bytes, k.input(f"{prefix}tag", -1))
 
     def counter(self, name: str) -> Var:
         """Declare a counter of this direction, and hold it."""
@@ -70,44 +68,81 @@ class Direction:
         with self.namespace():
             count(self.k, self._prefix, **amounts)
 
-    def settle(self, end_is_next: bool = False) -> Arrivals:
-        """End the step at a level that keeps no bytes in flight."""
-        arrivals = self.queue.settle(self.cur_tag, self.queue.sent.now, self.log, end_is_next)
-        self.queue.drop_expired_bytes()
-        return arrivals
+    @property
+    def due_us(self) -> Value | None:
+        """Each robot's next offer within the step, if any stream makes such."""
+        times_us = [stream.source.due_us for stream in self.streams if stream.source is not None]
+        return reduce(minimum, times_us).now if times_us else None
 
-    def report(self, arrivals: Arrivals) -> None:
+    def open(
+        self, on_air: Callable[[Value], Value] = lambda size_bytes: size_bytes, welcome: Value | bool = True
+    ) -> Value:
+        """Admit the offers of the step's start, and return whether the unnamed stream took one.
+
+        Args:
+            on_air: From a message's bytes to those with its headers.
+            welcome: False refuses them.
+        """
+        self._on_air, accepted = on_air, {}
+        for stream in self.streams:
+            stream.queue.open()
+            if (offer := stream.offer) is not None:
+                accepted[stream.name] = stream.queue.admit(
+                    offer._replace(size_bytes=on_air(offer.size_bytes)), welcome
+                )
+        return accepted[None]
+
+    def arrive(self, now_us: Value) -> None:
+        """After `open`: admit the offers that are due by then."""
+        if (on_air := self._on_air) is not None:
+            for stream in self.streams:
+                for offer in stream.offers_by(minimum(now_us, self.clock.length_us - 1)):
+                    stream.queue.admit(offer._replace(size_bytes=on_air(offer.size_bytes)))
+
+    def offers(self) -> Iterator[tuple[Stream, Offer]]:
+        """In place of `open`: run the body for each offer of the step, in the order of time."""
+        k = self.k
+        yield from ((stream, stream.offer) for stream in self.streams if stream.offer is not None)
+        if self.due_us is None:
+            return
+        for _ in k.loop_while(lambda _: self.clock.length_us > self.due_us, MOST_AT_ONCE * MAX_STREAMS):  # type: ignore[operator]
+            now_us = self.due_us
+            for stream in self.streams:
+                if stream.source is not None:
+                    for _ in k.when(stream.source.due_us == now_us):
+                        yield stream, stream.source.take()
+
+    def end(self, end_is_next: bool = False, expires_within: bool = False) -> Ending:
+        """Bring the offers and the server to the step's end. The level must then settle each stream.
+
+        Args:
+            end_is_next: Whether an arrival exactly at the step's end belongs to the next step.
+            expires_within: As in `Ending`.
+        """
+        length_us = self.clock.length_us
+        ending = Ending(length_us - 1 if end_is_next else length_us, expires_within)
+        self.arrive(length_us)
+        if self.uplink and self._edge is not None:
+            self._edge.advance(ending.last_us)
+        return ending
+
+    def settle(self, end_is_next: bool = False, expires_within: bool = False) -> None:
+        """`end`, and the rest, at a level that keeps no bytes in flight."""
+        ending = self.end(end_is_next, expires_within)
+        for stream in self.streams:
+            stream.settle(stream.queue.sent.now, ending)
+            stream.queue.drop_expired_bytes()
+
+    def report(self) -> None:
         """Write the outputs."""
-        k, step, queue = self.k, self.clock.step, self.queue
-        with self.namespace():
-            age = k.field("information_age_steps")
-        age.set(minimum(age, where(arrivals.any, arrivals.newest_age, STEP_MASK - 1)) + 1)
-        aoi_s = to_float(age) * k.number(self.config.control_step_ms / 1000)
         sinr_db = self.snr_db
-        if arrivals.interference_db is not None:
-            sinr_db -= where(self.healthy, arrivals.interference_db, 0.0)
-        values = {
-            "delivered": arrivals.any,
-            "newest_cap": where(arrivals.any, (step - arrivals.newest_age) & STEP_MASK, -1),
-            "last_cap": (step + 1 - age) & STEP_MASK,
-            "aoi_s": aoi_s,
-            "queue_len": queue.length,
-            "sinr_db": sinr_db,
-            "tag_delivered": k.any(arrivals.tagged) if self.uplink else arrivals.tagged,
-        }
-        for name, value in values.items():
-            k.output(self._prefix + name).set(0, value)
-        features = (
-            minimum(aoi_s / AOI_SCALE_S, 1.0),
-            sinr_db / SINR_SCALE_DB,
-            to_float(queue.length) / float(queue.depth),
-            to_float(arrivals.any),
-        )
-        for column, feature in enumerate(features):
-            k.output(f"{self._prefix}feats").set(column, feature)
+        if self.interference_db is not None:
+            sinr_db -= where(self.healthy, self.interference_db, 0.0)
+        for stream in self.streams:
+            stream.report(sinr_db)
 
 
-def in_turn(serve_one: Callable[[Direction], Arrivals]) -> Serve:
+def in_turn(serve_one: Callable[[Direction], None]) -> Serve:
     """For a level whose directions never meet: each runs through the whole step, and frees its registers."""
 
     def serve(step: Step, budget: Budget) -> None:
@@ -115,6 +150,7 @@ def in_turn(serve_one: Callable[[Direction], Arrivals]) -> Serve:
             with step.k.holding():
                 direction = Direction(step, budget, name)
                 with direction.namespace():
-                    direction.report(serve_one(direction))
+                    serve_one(direction)
+                    direction.report()
 
     return serve

@@ -1,7 +1,7 @@
 """Each environment's parameters: the state holds their ranges, and the episode's key picks the values."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -39,6 +39,10 @@ class Parameter:
         check = next(spec.metadata["check"] for spec in fields(section) if spec.name == name)  # type: ignore[arg-type]
         value, label = getattr(section, name), f"{type(section).__name__}.{name}"
         return cls(name, default if value is None else value, check, label=label, **options)
+
+    def within(self, owner: str) -> Self:
+        """The same, known as "owner/name"."""
+        return replace(self, name=f"{owner}/{self.name}")
 
     @property
     def limits(self) -> tuple[float, float]:

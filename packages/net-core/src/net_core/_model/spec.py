@@ -1,6 +1,6 @@
 """A level with its config, traced: all that the model declares, and the program of one step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from net_core._config.config import NRConfig, check_level
@@ -10,9 +10,11 @@ from net_core._lanes.memory import Buffer
 from net_core._lanes.trace import Program, trace
 from net_core._model.clock import Clock, start_episode
 from net_core._model.parameters import Parameter, Parameters
-from net_core._model.ports import Ports, common_ports, read_health, write_blank
+from net_core._model.ports import Ports, common_ports, read_health, stream_ports, write_blank
 from net_core._model.registry import Level, level_named
 from net_core._model.step import Step
+from net_core._model.traffic.edge import Edge, edge_parameters
+from net_core._model.traffic.sources import stream_parameters
 from net_wire import Field
 
 
@@ -39,7 +41,8 @@ def make_spec(level: str, config: NRConfig, messages: bool) -> Spec:
 
 @lru_cache(maxsize=64)
 def _traced(level: Level, config: NRConfig, messages: bool) -> Spec:
-    ports, declared = common_ports(config, messages).joined(level.ports(config)), [*level.parameters(config)]
+    ports = common_ports(config, messages).joined(stream_ports(config, messages)).joined(level.ports(config))
+    declared = [*level.parameters(config), *stream_parameters(config), *edge_parameters(config)]
 
     def model(k: Machine) -> None:
         with k.holding():
@@ -53,7 +56,7 @@ def _traced(level: Level, config: NRConfig, messages: bool) -> Spec:
                 step = Step(k, config, ports, clock, parameters, key, read_health(k, ports))
                 budget = level.channel(step)
             k.output("fault").set(0, ~step.healthy)
-            level.serve(step, budget)
+            level.serve(replace(step, edge=config.edge and Edge(step, config.edge)), budget)
 
     inputs, outputs = ({x.name: _buffer(x, config) for x in side.values()} for side in ports[:2])
     program = trace(model, inputs, outputs, len(background_users(config.site)))

@@ -1,6 +1,7 @@
 """One control step, as the stages of a level find it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from net_core._config.config import NRConfig
 from net_core._lanes import Machine, Value
@@ -17,6 +18,7 @@ class Step:
     Attributes:
         episode_key: The stream of this episode, which is the same in each of its steps.
         healthy: False for a robot that sits the step out.
+        edge: The `Edge` of a config that has one. Its module lies above this one.
     """
 
     k: Machine
@@ -26,6 +28,7 @@ class Step:
     parameters: Parameters
     episode_key: Key
     healthy: Value
+    edge: Any = None
 
     @property
     def directions(self) -> tuple[str, ...]:

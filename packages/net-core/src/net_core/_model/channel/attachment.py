@@ -12,7 +12,7 @@ from net_core._model.channel.cells import Cells, measure
 from net_core._model.clock import microseconds
 from net_core._model.counters import count
 from net_core._model.step import Step
-from net_core._model.traffic.queue import NEVER_US
+from net_core._model.traffic.message import NEVER_US
 
 
 def attach(step: Step) -> Budget:

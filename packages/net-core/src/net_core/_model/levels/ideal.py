@@ -2,17 +2,17 @@
 
 from net_core._model.direction import Direction, in_turn
 from net_core._model.registry import Level
-from net_core._model.traffic.queue import Arrivals
 
 
-def oracle(direction: Direction) -> Arrivals:
-    direction.queue.dispatch(direction.offer, 0)
-    return direction.settle()
+def oracle(direction: Direction) -> None:
+    for stream, offer in direction.offers():
+        stream.queue.dispatch(offer, offer.at_us)
+    direction.settle()
 
 
-def no_communication(direction: Direction) -> Arrivals:
-    direction.queue.admit(direction.offer)
-    return direction.settle()
+def no_communication(direction: Direction) -> None:
+    direction.open()
+    direction.settle()
 
 
 OFF = Level(name="off", summary="No network", serve=None, explain="it carries no messages", settings=())

@@ -18,7 +18,7 @@ from net_core._model.levels.sketch import (
     subband_snr,
 )
 from net_core._model.registry import Level, MacTiming
-from net_core._model.traffic.queue import Arrivals
+from net_core._model.traffic.multiplex import carry, multiplex, total, unsent_bytes
 
 CORRELATION = 0.93  # of the fading from one turn to the next
 MIN_EFFICIENCY = 0.2
@@ -46,7 +46,7 @@ class Legacy:
 
     def __init__(self, direction: Direction) -> None:
         k = self.k = direction.k
-        self.direction, self.queue = direction, direction.queue
+        self.direction, self.streams = direction, direction.streams
         self.fading = Fading(k, direction.key, SUBBANDS)
         self.reported_bytes = k.field("reported_bytes")
         self.request_turns, self.wait_turns = (
@@ -63,12 +63,13 @@ class Legacy:
         self.decoder_key = direction.key.fold("decoder")
 
     def turn(self, slot: Slot) -> None:
+        self.direction.arrive(slot.start_us)
         self.request(slot)
         estimates = [gain.now for gain in self.gains]
         self.fading.advance(slot.index, CORRELATION)
         for gain, advanced in zip(self.gains, self.fading.gains(), strict=True):
             gain.set(advanced)
-        demand_bytes = minimum(self.reported_bytes, self.queue.unsent_bytes)
+        demand_bytes = minimum(self.reported_bytes, unsent_bytes(self.streams))
         ready = self.direction.healthy & (self.wait_turns == 0) & (demand_bytes > 0)
         self.wait_turns.set(maximum(self.wait_turns - 1, 0))
         served_bytes = self.k.var(0)
@@ -78,7 +79,7 @@ class Legacy:
         self.average_bytes.set(maximum(average, 1.0))
 
     def request(self, slot: Slot) -> None:
-        backlog_bytes = self.queue.unsent_bytes
+        backlog_bytes = unsent_bytes(self.streams)
         if not self.direction.uplink:
             self.reported_bytes.set(backlog_bytes)
             return
@@ -102,7 +103,7 @@ class Legacy:
 
     def transmit(self, slot: Slot, held: Value, estimated: Value, actual: Value) -> Value:
         """Adapt the rate, decode one block, and return the bytes served. SINRs are in octaves (log2)."""
-        k, queue, sends = self.k, self.queue, held > 0
+        k, sends = self.k, held > 0
         counts = range(SUBBANDS + 1)
         each = k.table("share", [1 / max(count, 1) for count in counts], float)[held]
         split = k.table(
@@ -117,31 +118,31 @@ class Legacy:
         margin_db += to_float(self.failures) * COMBINING_DB
         odds_against = exp2(margin_db * (-DECODER_SLOPE_PER_DB * math.log2(math.e)))
         decoded = self.decoder_key.uniform(slot.index) * (odds_against + 1.0) < 1.0
-        payload_bytes = minimum(block_bytes, queue.unsent_bytes)
-        content = {"start": queue.sent, "payload_bytes": payload_bytes, "failures": self.failures}
-        k.note("block", sends, now_us=slot.start_us, decoded=decoded, **content)
-        served_bytes = where(sends & decoded, payload_bytes, 0)
-        queue.sent.add(served_bytes)
-        queue.receive(queue.sent.now, slot.start_us + TURN_US)
+        payloads_bytes = multiplex(self.streams, block_bytes)
+        for stream, payload_bytes in zip(self.streams, payloads_bytes, strict=True):
+            content = {"start": stream.queue.sent, "payload_bytes": payload_bytes, "failures": self.failures}
+            with stream.namespace():
+                k.note("block", sends, now_us=slot.start_us, decoded=decoded, **content)
+        served = [where(sends & decoded, payload_bytes, 0) for payload_bytes in payloads_bytes]
+        carry(self.streams, served, slot.start_us + TURN_US)
 
         offset_db = self.offset_db + where(decoded, OFFSET_UP_DB, OFFSET_DOWN_DB)
         self.offset_db.set(clip(offset_db, -MAX_OFFSET_DB, MAX_OFFSET_DB), sends)
         exhausted = self.failures == MAX_FAILURES - 1
         self.wait_turns.set(where(exhausted, RLC_TURNS - 1, RETRY_TURNS - 1), sends & ~decoded)
         self.failures.set(where(decoded | exhausted, 0, self.failures + 1), sends)
-        self.reported_bytes.set(queue.unsent_bytes, sends)
-        return served_bytes
+        self.reported_bytes.set(unsent_bytes(self.streams), sends)
+        return total(served)
 
 
-def legacy(direction: Direction) -> Arrivals:
+def legacy(direction: Direction) -> None:
     mac = Legacy(direction)
-    direction.queue.admit(direction.offer)
+    direction.open()
     for slot in direction.clock.slots(CYCLE):
         mac.turn(slot)
-    arrivals = direction.settle()
-    mac.reported_bytes.set(minimum(mac.reported_bytes, direction.queue.unsent_bytes))
-    mac.failures.set(0, direction.queue.unsent_bytes == 0)
-    return arrivals
+    direction.settle()
+    mac.reported_bytes.set(minimum(mac.reported_bytes, unsent_bytes(direction.streams)))
+    mac.failures.set(0, unsent_bytes(direction.streams) == 0)
 
 
 L2_LEGACY = Level(

@@ -12,7 +12,9 @@ from net_core._model.channel.budget import budget_parameters
 from net_core._model.direction import Direction, in_turn
 from net_core._model.parameters import Parameter
 from net_core._model.registry import InFlight, Level
-from net_core._model.traffic.queue import NEVER_US, Arrivals
+from net_core._model.traffic.message import NEVER_US
+from net_core._model.traffic.multiplex import multiplex, unsent_bytes
+from net_core._model.traffic.stream import MOST_AT_ONCE, Stream
 
 _LOG2_E = math.log2(math.e)
 _LONG_AGO_US = -1e12
@@ -34,13 +36,16 @@ class Path:
             self._last_us = k.field("last_departure_us", _LONG_AGO_US)  # from the step's start
         self._length_us = direction.clock.length_us
 
-    def fate(self, index: Value | int, at_us: Value | float, leaves: Value | bool) -> tuple[Value, Value]:
-        """When the step's `index`-th message ends, and whether it is lost. A lost one ends as it leaves."""
-        parameters = self._parameters
-        (normal, _), loss = self._key.fold("delay").normal_pair(index), parameters["loss"]
-        draw = self._key.fold("loss").uniform(index)
+    def fate(self, stream: Stream, index: Value, at_us: Value, leaves: Value | bool) -> tuple[Value, Value]:
+        """When a message ends, and whether it is lost. A lost one ends as it leaves.
+
+        `index` tells it from the stream's others in this step.
+        """
+        parameters, key = self._parameters, self._key if stream.name is None else self._key.fold(stream.name)
+        (normal, _), loss = key.fold("delay").normal_pair(index), parameters["loss"]
+        draw = key.fold("loss").uniform(index)
         if self._last_us is not None:
-            gap_ms = (at_us - self._last_us) * 0.001
+            gap_ms = maximum((at_us - self._last_us) * 0.001, 0.0)
             self._last_us.set(at_us, leaves)
         if self._normal is not None:  # Ornstein-Uhlenbeck
             new = _forgotten(gap_ms, parameters["correlation_ms"])
@@ -67,29 +72,45 @@ def _forgotten(gap_ms: Value, memory_ms: Value) -> Value:
 
 def _rate_limited(direction: Direction, path: Path) -> None:
     """Messages leave one after another, each when its last byte is sent."""
-    k, queue = direction.k, direction.queue
+    k, streams, length_us = direction.k, direction.streams, direction.clock.length_us
     credit_bytes = k.field("credit_bytes", 0.0)  # the part of a byte that is already through
-    bytes_per_us = direction.parameters["rate_mbps"] * 0.125
-    queue.admit(direction.offer)
-    for _ in k.when(direction.healthy & (queue.unsent_bytes > 0)):
-        start, served = queue.sent.now, credit_bytes + bytes_per_us * to_float(direction.clock.length_us)
+    bytes_per_us, now_us = direction.parameters["rate_mbps"] * 0.125, k.var(0)
+    most = MOST_AT_ONCE * len(streams)
+
+    def send(room_bytes: Value) -> None:
+        done_bytes = k.var(0)
+        for _ in k.loop_while(lambda _: (done_bytes < room_bytes) & (unsent_bytes(streams) > 0), most):
+            for stream, is_next in zip(streams, multiplex(streams, k.lift(1, int)), strict=True):
+                queue = stream.queue
+                size_bytes = is_next * minimum(queue.head_bytes, room_bytes - done_bytes)
+                queue.sent.add(size_bytes)
+                done_bytes.add(size_bytes)
+                for place, _ in queue.whole_messages(queue.sent.now):
+                    at_us = (to_float(done_bytes) - credit_bytes) / bytes_per_us + to_float(now_us)
+                    queue.forward(*path.fate(stream, place, at_us, True))
+
+    direction.open()
+    for _ in k.loop_while(lambda _: direction.healthy & (now_us < length_us), most):  # from offer to offer
+        direction.arrive(now_us)
+        due_us = direction.due_us
+        until_us = length_us if due_us is None else minimum(due_us, length_us)
+        served = credit_bytes + bytes_per_us * to_float(until_us - now_us)
         whole = to_int(served + 0.001)
-        idles = whole >= queue.unsent_bytes
-        queue.sent.add(minimum(whole, queue.unsent_bytes))
-        for index, end in queue.whole_messages(queue.sent.now):
-            at_us = (to_float(end - start) - credit_bytes) / bytes_per_us
-            queue.forward(*path.fate(index, at_us, True))
-        credit_bytes.set(where(idles, 0.0, served - to_float(whole)))
+        send(whole)
+        credit_bytes.set(where(unsent_bytes(streams) > 0, served - to_float(whole), 0.0))
+        now_us.set(until_us)
 
 
-def random_delay(direction: Direction) -> Arrivals:
+def random_delay(direction: Direction) -> None:
     path = Path(direction)
     if direction.config.delay.rate_mbps is None:
-        direction.queue.dispatch(direction.offer, *path.fate(0, 0.0, direction.offer.made))
+        for stream, offer in direction.offers():
+            at_us = to_float(direction.k.lift(offer.at_us, int))
+            stream.queue.dispatch(offer, *path.fate(stream, stream.queue.offered, at_us, offer.made))
     else:
         _rate_limited(direction, path)
     path.end_step()
-    return direction.settle(end_is_next=True)
+    direction.settle(end_is_next=True)
 
 
 def _in_flight(config: NRConfig, median_ms: float, log_sigma: float) -> float:

@@ -11,7 +11,7 @@ from net_core._api.playback import Playback
 from net_core._config.config import step_us, timeout_steps
 from net_core._model.clock import STEP_MASK
 from net_core._model.ports import PREFIXES
-from net_core._model.traffic.queue import STAMP_MASK
+from net_core._model.traffic.message import STAMP_MASK
 from net_core._tools.explain.listener import Listener
 from net_wire import Step
 

@@ -12,11 +12,10 @@ from net_core._model.levels.nr.migration import migrate
 from net_core._model.levels.nr.stages import STANDARD
 from net_core._model.parameters import Parameter
 from net_core._model.registry import Level, MacTiming
-from net_core._model.traffic.queue import Arrivals
 
 
-def _serve(direction: Direction) -> Arrivals:
-    return Mac(direction, (LENA if direction.config.compatibility else STANDARD)[direction.name]).step()
+def _serve(direction: Direction) -> None:
+    Mac(direction, (LENA if direction.config.compatibility else STANDARD)[direction.name]).step()
 
 
 def _parameters(config: NRConfig) -> list[Parameter]:

@@ -7,8 +7,9 @@ from net_core._lanes import Value, Var, maximum, minimum, to_float, to_int, wher
 from net_core._lanes.maths import from_db, log2, reciprocal, to_db
 from net_core._model.channel.budget import REFERENCE_PRB
 from net_core._model.channel.multipath import Multipath, scatterings
+from net_core._model.clock import to_microseconds
 from net_core._model.direction import Direction
-from net_core._model.levels.nr.frame import Frame, Slot, to_microseconds
+from net_core._model.levels.nr.frame import Frame, Slot
 from net_core._model.traffic.queue import NEVER_US
 
 _LONGEST_CALM_US = 1e6  # after which the time to an outage is drawn again, so that a new rate takes effect

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from functools import cache
 
 from net_core._lanes import Value, maximum, minimum, shift_right, to_bits, to_float, to_int, where
-from net_core._model.clock import microseconds
+from net_core._model.clock import microseconds, to_microseconds
 from net_core._model.direction import Direction
-from net_core._model.levels.nr.frame import DelayLine, Frame, Periodic, Slot, to_microseconds
+from net_core._model.levels.nr.frame import DelayLine, Frame, Periodic, Slot
 from net_core._model.traffic.queue import NEVER_US
+from net_core._model.traffic.sources import Rate
 from net_core._standards.buffer_report import LEVELS
 
 
@@ -63,6 +64,8 @@ class ReportLevels:
 class BufferReports:
     """The uplink's demand: the latest BSR in effect, less what has been granted since it was sent."""
 
+    asks = True
+
     def __init__(self, direction: Direction, frame: Frame) -> None:
         k = direction.k
         self._requests, self._levels = SchedulingRequests(direction, frame), ReportLevels(direction)
@@ -112,6 +115,8 @@ class BufferReports:
 class KnownBuffer:
     """The downlink's demand: the base station sees its own queue."""
 
+    asks = False
+
     def __init__(self, direction: Direction, frame: Frame) -> None:
         pass
 
@@ -132,7 +137,10 @@ class KnownBuffer:
 
 
 class ConfiguredGrants:
-    """The robots take the uplink slots of a period in turn, from one that each episode draws."""
+    """The robots take the uplink slots of a period in turn, from one that each episode draws.
+
+    Grants that belong to a periodic stream follow its phase, so each comes just after a message.
+    """
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
         k, pattern = direction.k, frame.pattern
@@ -143,6 +151,11 @@ class ConfiguredGrants:
         turn = (shift_right(direction.episode_key.fold("configured grants").bits(0), 2) + k.robot) % slots
         starts_us = k.table("slot starts", pattern.starts_us, int, resizable=True)
         first_us = turn // frame.places * cycle_us + starts_us[turn % frame.places]
+        for stream in direction.streams:
+            if stream.name == direction.config.mac.configured_grant_stream and isinstance(
+                stream.source, Rate
+            ):
+                first_us = stream.source.latest_first_us
         self._occasions = Periodic(frame, "configured_grant", period_us, first_us, "robot")
 
     def due(self, slot: Slot) -> Value:

@@ -97,10 +97,6 @@ class Pattern:
 pattern_of = lru_cache(maxsize=64)(Pattern)
 
 
-def to_microseconds(ms: Value) -> Value:
-    return to_int(ms * 1000.0 + 0.5)
-
-
 class Frame:
     """Where each environment is in the pattern. An episode starts at its first slot."""
 

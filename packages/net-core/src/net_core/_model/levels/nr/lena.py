@@ -21,7 +21,9 @@ from net_core._model.levels.nr.rounds import Rounds
 from net_core._model.levels.nr.scheduler import Wants
 from net_core._model.levels.nr.stages import Stages
 from net_core._model.levels.ranking import best
-from net_core._model.traffic.queue import NEVER_US, Arrivals
+from net_core._model.traffic.ages import Ending
+from net_core._model.traffic.message import NEVER_US
+from net_core._model.traffic.stream import Stream
 from net_core._standards.blocks import lena_block_bytes
 from net_core._standards.mcs import MCS_TABLES, Mcs
 
@@ -50,15 +52,20 @@ class StrandingRlc:
     Expired bytes are still sent, and while they wait, new messages are refused.
     """
 
-    def __init__(self, direction: Direction, frame: Frame) -> None:
-        k, queue = direction.k, direction.queue
-        self._direction, self._queue = direction, queue
+    def __init__(self, direction: Direction, stream: Stream, frame: Frame) -> None:
+        k = direction.k
+        self._direction, self._stream, self._queue = direction, stream, stream.queue
         self._stranded_bytes = k.field("stranded_bytes", 0, "half")
         self._timer_us = frame.timer("rlc_timer_us", 0)
         self._expired, self._stale = k.field("expired_offset"), k.field("stale_offset")
         self.backlog_bytes = k.var(0)
-        offer = with_headers(direction, direction.config.stack.packet_header_bytes)
-        self._stranded_bytes.set(0, queue.admit(offer, queue.sent - self._stale >= 0))
+
+    def open(self) -> None:
+        on_air = with_headers(self._direction, self._direction.config.stack.packet_header_bytes)
+        self._stranded_bytes.set(0, self._direction.open(on_air, self._queue.sent - self._stale >= 0))
+
+    def resend_bytes(self, slot: Slot) -> int:
+        return 0
 
     def _counted_bytes(self) -> Value:
         unsent_bytes = self._queue.unsent_bytes
@@ -94,16 +101,17 @@ class StrandingRlc:
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
         return iter(())
 
-    def settle(self, whole: Value) -> Arrivals:
-        arrivals = self._queue.settle(self._direction.cur_tag, whole, self._direction.log)
+    def settle(self, whole: Value, ending: Ending) -> None:
+        self._stream.settle(whole, ending._replace(expires_within=False))
         # A message that has just expired is exactly as old as the timeout. Only the next step finds it older.
         self._stale.set(self._expired)
         self._expired.set(later(self._expired, self._queue.floor))
-        return arrivals
 
 
 class OverwritingReports:
     """A BSR overwrites the estimate, although grants have gone out since: some bytes get two."""
+
+    asks = True
 
     def __init__(self, direction: Direction, frame: Frame) -> None:
         k = direction.k
@@ -153,14 +161,19 @@ class DelayedRlc(Rlc):
     It takes the block's header itself, since both of its headers are shorter than the settings.
     """
 
-    def __init__(self, direction: Direction, frame: Frame) -> None:
-        k, config = direction.k, direction.config
-        super().__init__(direction, frame, max(config.stack.packet_header_bytes - DL_PACKET_SAVING_BYTES, 0))
+    def __init__(self, direction: Direction, stream: Stream, frame: Frame) -> None:
+        k, config, self._frame = direction.k, direction.config, frame
+        super().__init__(direction, stream, frame)
         self._block_header_bytes = k.number(max(config.mac.block_header_bytes - DL_BLOCK_SAVING_BYTES, 0))
         self._seen = k.field("seen_offset")
         # The stream's tail in the latest steps, oldest first, and when each is seen. No slot outlasts a step.
         self._tails = [k.field(f"unseen_offset_{n}") for n in range(DL_DELAY_SLOTS)]
         self._dues_us = [frame.timer(f"unseen_due_{n}_us") for n in range(DL_DELAY_SLOTS)]
+
+    def open(self) -> None:
+        direction, frame = self._direction, self._frame
+        header_bytes = max(direction.config.stack.packet_header_bytes - DL_PACKET_SAVING_BYTES, 0)
+        direction.open(with_headers(direction, header_bytes))
         self._seen.set(self._tails[0], self._dues_us[0] != NEVER_US)
         begun_us = (frame.slot_us - frame.upcoming().start_us % frame.slot_us) % frame.slot_us
         due_us = frame.slot_us * DL_DELAY_SLOTS - begun_us
@@ -220,10 +233,12 @@ class TrialAdaptation:
     def read_reports(self, needed: Value) -> None:
         pass
 
-    def format(self, slot: Slot, prbs: Value) -> Format:
+    def format(self, slot: Slot, prbs: Value, is_urgent: Value | bool = False) -> Format:
         return Format.of(prbs, slot.kind, self._mcs)
 
-    def learn(self, format: Format, prbs: Value, is_retry: Value, decoded: Value) -> None:
+    def learn(
+        self, format: Format, prbs: Value, is_retry: Value, decoded: Value, is_urgent: Value | bool
+    ) -> None:
         if self._uplink:
             self._mcs.set(self._best_mcs(prbs))
 
@@ -259,7 +274,7 @@ class RbgScheduler:
         prbs, size_bytes, free_prbs = k.var(0), k.var(0), rounds.shared(self._frame.usable_prbs)
         free_prbs.set(0, k.any(is_retry))
         configured_bytes = size_bytes.now if wants.configured_bytes is None else wants.configured_bytes
-        demand_bytes = maximum(wants.demand_bytes, configured_bytes)
+        demand_bytes = maximum(wants.demands_bytes[0], configured_bytes)
 
         def block_bytes(prbs: Value) -> Value:
             return self._adaptation.blocks[self._adaptation.format(slot, prbs)].size_bytes

@@ -1,14 +1,15 @@
 """RLC: cuts a queue's stream of bytes into blocks, delivers it in order, and repairs what HARQ gives up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from net_core._config.config import expiry_us
 from net_core._lanes import Value, clip, minimum, where
 from net_core._model.clock import microseconds
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.frame import Frame, Slot
-from net_core._model.traffic.queue import NEVER_US, Arrivals, Offer
+from net_core._model.traffic.ages import Ending
+from net_core._model.traffic.message import NEVER_US
+from net_core._model.traffic.stream import Stream
 
 
 def earlier(a: Value, b: Value) -> Value:
@@ -28,12 +29,13 @@ class Payload(NamedTuple):
     size_bytes: Value
 
 
-def with_headers(direction: Direction, header_bytes: int) -> Offer:
-    """The step's message, split into packets."""
-    k, offer = direction.k, direction.offer
-    packet_bytes = k.number(direction.config.stack.packet_bytes)
-    packets = (offer.size_bytes + (packet_bytes - 1)) // packet_bytes
-    return offer._replace(size_bytes=offer.size_bytes + packets * k.number(header_bytes))
+def with_headers(direction: Direction, header_bytes: int) -> Callable[[Value], Value]:
+    """From a message's bytes to those of its packets."""
+    packet_bytes, header = (
+        direction.k.number(direction.config.stack.packet_bytes),
+        direction.k.number(header_bytes),
+    )
+    return lambda size_bytes: size_bytes + (size_bytes + (packet_bytes - 1)) // packet_bytes * header
 
 
 class Rlc:
@@ -43,27 +45,27 @@ class Rlc:
         backlog_bytes: What could be sent now. `attend` and `take` keep it up to date.
     """
 
-    def __init__(self, direction: Direction, frame: Frame, header_bytes: int | None = None) -> None:
-        k, stack, queue = direction.k, direction.config.stack, direction.queue
-        self._k, self._direction, self._queue = k, direction, queue
-        self._acknowledged = stack.rlc == "acknowledged"
+    def __init__(self, direction: Direction, stream: Stream, frame: Frame) -> None:
+        k = direction.k
+        self._k, self._direction, self._stream, self._queue = k, direction, stream, stream.queue
+        self._acknowledged = stream.settings.rlc == "acknowledged"
         if self._acknowledged:
             self._gap_start, self._gap_end = k.field("rlc_gap_start"), k.field("rlc_gap_end")
             self._gap_bytes, self._gap_due_us = k.field("rlc_gap_bytes"), frame.timer("rlc_gap_due_us", 0)
-            self._retry_us = k.number(microseconds(stack.rlc_retry_ms))
+            self._retry_us = k.number(microseconds(direction.config.stack.rlc_retry_ms))
         self.backlog_bytes = k.var(0)
         self._expired = k.field("expired_offset")
-        queue.admit(
-            with_headers(direction, stack.packet_header_bytes if header_bytes is None else header_bytes)
-        )
-        self._expiry_us = k.number(expiry_us(direction.config))
 
-    def _resend_bytes(self, slot: Slot) -> Value | int:
+    def open(self) -> None:
+        """Open the direction, for all its streams."""
+        self._direction.open(with_headers(self._direction, self._direction.config.stack.packet_header_bytes))
+
+    def resend_bytes(self, slot: Slot) -> Value | int:
         return where(slot.start_us >= self._gap_due_us, self._gap_bytes, 0) if self._acknowledged else 0
 
     def attend(self, slot: Slot) -> Value:
         """Bring `backlog_bytes` up to date, and return when a timer next falls due."""
-        self.backlog_bytes.set(self._queue.unsent_bytes + self._resend_bytes(slot))
+        self.backlog_bytes.set(self._queue.unsent_bytes + self.resend_bytes(slot))
         if not self._acknowledged:
             return self._k.lift(NEVER_US, int)
         waits = (self._gap_bytes > 0) & (slot.start_us < self._gap_due_us)
@@ -72,7 +74,7 @@ class Rlc:
     def take(self, slot: Slot, room_bytes: Value) -> Payload:
         """A new block's payload, resent bytes first."""
         sent = self._queue.sent
-        start, again_bytes = sent.now, minimum(room_bytes, self._resend_bytes(slot))
+        start, again_bytes = sent.now, minimum(room_bytes, self.resend_bytes(slot))
         fresh_bytes = minimum(room_bytes - again_bytes, self._queue.unsent_bytes)
         sent.add(fresh_bytes)
         if not self._acknowledged:
@@ -99,15 +101,16 @@ class Rlc:
         return where(self._gap_bytes > 0, earlier(decoded, self._gap_start), decoded)
 
     def discard_us(self, slot: Slot) -> Value:
-        """When a message will expire in this step."""
-        return where(self._queue.expiring()[0] & (slot.start_us < self._expiry_us), self._expiry_us, NEVER_US)
+        """When the next message will expire."""
+        return self._queue.next_expiry_us()
 
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
         """Run the body where bytes have expired undelivered, with the offset up to which they have."""
-        expires, end = self._queue.expiring()
-        self._expired.set(later(self._expired, end), expires & (slot.start_us >= self._expiry_us))
+        expired, end = self._queue.expired_end(slot.start_us)
+        self._expired.set(later(self._expired, end), expired)
         for _ in self._k.when(self._expired - whole > 0):
-            self._k.note("discard", now_us=slot.start_us)
+            with self._stream.namespace():
+                self._k.note("discard", now_us=slot.start_us)
             floor = self._expired.now
             self._queue.sent.set(later(self._queue.sent, floor))
             self._queue.receive(floor, self._k.lift(NEVER_US, int))
@@ -116,9 +119,7 @@ class Rlc:
                 self._gap_bytes.set(clip(self._gap_end - self._gap_start, 0, self._gap_bytes))
             yield floor
 
-    def settle(self, whole: Value) -> Arrivals:
+    def settle(self, whole: Value, ending: Ending) -> None:
         """End the step. What expires after its last slot is discarded in the next step's first."""
-        direction = self._direction
-        arrivals = self._queue.settle(direction.cur_tag, whole, direction.log, expiry_us=self._expiry_us)
+        self._stream.settle(whole, ending)
         self._expired.set(later(self._expired, self._queue.floor))
-        return arrivals

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple, Self
 
-from net_core._lanes import Machine, Num, Number, Scope, Value, Var, minimum, to_int, where
+from net_core._lanes import Machine, Num, Scope, Value, Var, minimum, to_int, where
 
 MAX_METRIC = 1023
-_PRB_MASK = 511
+_PRB_MASK, _WIDENS = 511, 1 << 19
 
 
 class Bid(NamedTuple):
@@ -23,6 +23,11 @@ class Bid(NamedTuple):
     @property
     def is_retry(self) -> Value:
         return self.word >= 1 << 30
+
+    @property
+    def widens(self) -> Value:
+        """Whether its robot has a grant already, where `Rounds.grant` was told. The metric's last bit."""
+        return (self.word & _WIDENS) != 0
 
     @property
     def prbs(self) -> Value:
@@ -67,18 +72,26 @@ class Rounds:
             top.set(self._in_cell(k.max, word))
         return won.now
 
-    def grant(self, bid: Bid, free_prbs: Var, most_grants: Number | None = None) -> Value:
-        """The best bid gets its PRBs, or those that are left. A retransmission gets all or none."""
-        grants = self.shared(_PRB_MASK if most_grants is None else most_grants)
+    def grant(
+        self, bid: Bid, free_prbs: Var, grants: Var | None = None, has_grant: Value | None = None
+    ) -> Value:
+        """The best bid gets its PRBs, or those that are left. A retransmission gets all or none.
+
+        Each takes one of the control channel's `grants`, unless it widens one that its robot has.
+        """
+        left = self.shared(_PRB_MASK) if grants is None else grants
+        if has_grant is not None:
+            bid = Bid(where(has_grant & (bid.word > 0), bid.word | _WIDENS, bid.word & ~_WIDENS))
 
         def award(top: Bid) -> Value:
-            refused = (top.is_retry & (top.prbs > free_prbs)) | (grants == 0)
+            needed = 1 if has_grant is None else to_int(~top.widens)
+            refused = (top.is_retry & (top.prbs > free_prbs)) | (left < needed)
             prbs = where(refused, 0, minimum(top.prbs, free_prbs))
             free_prbs.add(-prbs)
-            grants.add(-minimum(prbs, 1))
+            left.add(-minimum(prbs, needed))
             return prbs
 
-        return self._run(bid, lambda: minimum(free_prbs, grants), award)
+        return self._run(bid, lambda: minimum(free_prbs, left) if has_grant is None else free_prbs, award)
 
     def share(self, wanted_prbs: Value, free_prbs: Var, rbg_prb: Value) -> Value:
         """Equal shares. The smallest wishes go first, so that what they leave goes to the rest."""

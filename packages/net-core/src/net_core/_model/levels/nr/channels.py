@@ -1,0 +1,143 @@
+"""A robot's logical channels: an RLC for each stream, a demand for each priority, and who fills a block."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from net_core._lanes import Value, minimum, where
+from net_core._model.direction import Direction
+from net_core._model.levels.nr.frame import Frame, Slot
+from net_core._model.levels.nr.harq import Harq
+from net_core._model.levels.nr.rlc import Payload
+from net_core._model.levels.nr.stages import Stages
+from net_core._model.traffic.ages import Ending
+from net_core._model.traffic.multiplex import by_priority, oldest_first, total
+
+
+class Channels:
+    """A *class* is the streams of one priority. Lists by stream and by class start with the most urgent.
+
+    Attributes:
+        has_urgent: Whether the first class is that of priority 0.
+    """
+
+    def __init__(self, direction: Direction, frame: Frame, stages: Stages, harq: Harq) -> None:
+        k, streams = direction.k, direction.streams
+        self._k, self._streams, self._harq, self._classes = k, streams, harq, by_priority(streams)
+        self.has_urgent = streams[0].priority == 0
+        owner = direction.config.mac.configured_grant_stream
+        self._owner = next((n for n, stream in enumerate(streams) if owner and stream.name == owner), None)
+        self._rlcs = []
+        for stream in streams:
+            stream.queue.store_next_end()
+            with stream.namespace():
+                self._rlcs.append(stages.rlc(direction, stream, frame))
+        self._rlcs[0].open()
+        self._demands = []
+        for members in self._classes:
+            is_default = any(streams[n].name is None for n in members)
+            with k.namespace(k.prefix + ("" if is_default else f"priority_{streams[members[0]].priority}.")):
+                self._demands.append(stages.demand(direction, frame))
+
+    def _backlogs_bytes(self, without: int | None = None) -> list[Value]:
+        nothing = self._k.lift(0, int)
+        return [
+            total([self._rlcs[n].backlog_bytes.now for n in members if n != without] or [nothing])
+            for members in self._classes
+        ]
+
+    @property
+    def holds_urgent(self) -> Value | bool:
+        return self.has_urgent and self._backlogs_bytes()[0] > 0
+
+    def demands_bytes(self, slot: Slot, may_ask: Value) -> list[Value]:
+        """What the scheduler believes of each class.
+
+        Only the most urgent class that has data asks for a grant (TS 38.321, 5.4.5). A BSR tells of the rest.
+        """
+        demands = []
+        for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(self._owner), strict=True):
+            demands.append(demand.demand_bytes(slot, where(may_ask, backlog_bytes, 0)))
+            if demand.asks and demand is not self._demands[-1]:
+                may_ask = may_ask & (backlog_bytes == 0)
+        return demands
+
+    def fill(
+        self, slot: Slot, room_bytes: Value, demands_bytes: Sequence[Value], is_configured: Value | bool
+    ) -> list[Payload]:
+        """A new block's payloads. A configured grant's own stream leads, and in each class resent bytes."""
+        self._charge(room_bytes, demands_bytes)
+        if len(self._rlcs) == 1:
+            return [self._rlcs[0].take(slot, room_bytes)]
+        shares = [self._k.lift(0, int)] * len(self._rlcs)
+        resend = [self._k.lift(rlc.resend_bytes(slot), int) for rlc in self._rlcs]
+        unsent = [stream.queue.unsent_bytes for stream in self._streams]
+        if (n := self._owner) is not None:
+            shares[n] = where(is_configured, minimum(room_bytes, resend[n] + unsent[n]), 0)
+            resend[n], unsent[n] = (where(is_configured, 0, x) for x in (resend[n], unsent[n]))
+            room_bytes = room_bytes - shares[n]
+        for members in self._classes:
+            for n in members:
+                again_bytes = minimum(room_bytes, resend[n])
+                shares[n], room_bytes = shares[n] + again_bytes, room_bytes - again_bytes
+            queues = [self._streams[n].queue for n in members]
+            fresh = oldest_first(self._k, queues, [unsent[n] for n in members], room_bytes)
+            for n, fresh_bytes in zip(members, fresh, strict=True):
+                shares[n], room_bytes = shares[n] + fresh_bytes, room_bytes - fresh_bytes
+        return [rlc.take(slot, share) for rlc, share in zip(self._rlcs, shares, strict=True)]
+
+    def _charge(self, room_bytes: Value, demands_bytes: Sequence[Value]) -> None:
+        """The scheduler takes a grant off its beliefs, the most urgent first."""
+        for demand, demand_bytes in zip(self._demands[:-1], demands_bytes, strict=False):
+            demand.granted(minimum(room_bytes, demand_bytes))
+            room_bytes = room_bytes - minimum(room_bytes, demand_bytes)
+        self._demands[-1].granted(room_bytes)
+
+    def report(self, slot: Slot, heard: Value) -> None:
+        """Every block carries a BSR of each class."""
+        for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(), strict=True):
+            demand.report(slot, backlog_bytes, heard)
+
+    def give_up(self, slot: Slot, payloads: Sequence[Payload], only: Value | bool = True) -> None:
+        for rlc, payload in zip(self._rlcs, payloads, strict=True):
+            for _ in self._k.when((payload.size_bytes > 0) & only):
+                rlc.give_up(slot, payload)
+
+    def restart(self, slot: Slot) -> None:
+        """In a new cell, HARQ and the scheduler start afresh. RLC's buffers go along."""
+        for payloads in self._harq.flush():
+            self.give_up(slot, payloads)
+        for demand in self._demands:
+            demand.restart()
+
+    def _whole(self) -> list[Value]:
+        """For each stream, the offset up to which the receiver has all of it."""
+        return [
+            rlc.whole(self._harq.decoded_up_to(n, stream.queue.sent.now))
+            for n, (rlc, stream) in enumerate(zip(self._rlcs, self._streams, strict=True))
+        ]
+
+    def deliver(self, slot: Slot, arrival_us: Value) -> Value:
+        """The messages that are whole arrive. Returns when an RLC timer next falls due."""
+        for stream, whole in zip(self._streams, self._whole(), strict=True):
+            stream.queue.receive(whole, arrival_us)
+        return reduce(minimum, [rlc.attend(slot) for rlc in self._rlcs])
+
+    def expire(self, slot: Slot, arrival_us: Value) -> Value:
+        """Discard what has expired, and deliver what waited behind it. Returns when this is next due."""
+        k, discarded = self._k, self._k.var(False)
+        floors = [k.var(whole) for whole in self._whole()]
+        for rlc, floor in zip(self._rlcs, floors, strict=True):
+            for offset in rlc.discards(slot, floor):
+                floor.set(offset)
+                discarded.set(True)
+        for _ in k.when(discarded):
+            self._harq.discard(slot, floors)
+        due_us = [self.deliver(slot, arrival_us), *(rlc.discard_us(slot) for rlc in self._rlcs)]
+        for _ in k.when(discarded):
+            for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(), strict=True):
+                demand.limit(backlog_bytes)
+        return reduce(minimum, [time_us for time_us in due_us if time_us is not None])
+
+    def settle(self, ending: Ending) -> None:
+        for rlc, whole in zip(self._rlcs, self._whole(), strict=True):
+            rlc.settle(whole, ending)
