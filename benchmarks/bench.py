@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "scaling", "site", "gym", "serve", "mjx")
+SUITES = ("module", "scaling", "streams", "site", "gym", "serve", "mjx")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -39,6 +39,10 @@ def main() -> None:
         from scaling_cases import run_scaling_cases
 
         run_scaling_cases(report, args.device)
+    if "streams" in args.suites:
+        from stream_cases import run_stream_cases
+
+        run_stream_cases(report, args.device)
     if "site" in args.suites:
         from site_cases import run_site_cases
 

@@ -202,7 +202,9 @@ def test_at_the_simpler_levels_priority_orders_a_robots_own_streams(level):
         beat = StreamConfig("beat", size_bytes=100, rate_hz=20, priority=priority)
         config = NRConfig(streams=(video, beat), delay=DelayConfig(rate_mbps=5, log_sigma=0)).for_level(level)
         net, out = run(level, config, 30)
-        return delays_ms(out, "beat").quantile(0.9) if (net.counters()["beat/delivered"] > 30).all() else np.inf
+        return (
+            delays_ms(out, "beat").quantile(0.9) if (net.counters()["beat/delivered"] > 30).all() else np.inf
+        )
 
     assert worst_ms(1) < 40 and 250 < worst_ms(2) < 450 and worst_ms(3) > 1000
 

@@ -105,7 +105,7 @@ class Direction:
         yield from ((stream, stream.offer) for stream in self.streams if stream.offer is not None)
         if self.due_us is None:
             return
-        for _ in k.loop_while(lambda _: self.clock.length_us > self.due_us, MOST_AT_ONCE * MAX_STREAMS):  # type: ignore[operator]
+        for _ in k.loop_while(lambda _: self.clock.length_us > self.due_us, MOST_AT_ONCE * MAX_STREAMS):  # type: ignore[arg-type]
             now_us = self.due_us
             for stream in self.streams:
                 if stream.source is not None:

@@ -154,7 +154,7 @@ class Edge:
         k, parameters, free_us = self._k, self._step.parameters, self._free_us
         busy_us = to_microseconds(parameters["edge/latency_ms"] + to_float(size) * parameters["edge/item_ms"])
         done_us = now_us + busy_us
-        for worker_us, later_us in zip(free_us, [*free_us[1:], NEVER_US], strict=True):
+        for worker_us, later_us in zip(free_us, [*free_us[1:], k.lift(NEVER_US, int)], strict=True):
             worker_us.set(clip(done_us, worker_us, later_us))
 
         ties = self._step.episode_key.fold("edge")

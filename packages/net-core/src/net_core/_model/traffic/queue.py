@@ -121,7 +121,8 @@ class Queue:
 
     def dispatch(self, offer: Offer, arrival_us: Num, lost: Value | bool = False) -> None:
         """Send a message past the radio, with its fate already decided."""
-        self._note(offer, accepted=self._append(offer, arrival_us, lost, True))
+        accepted = self._append(offer, arrival_us, lost, True)
+        self._note(offer, accepted=accepted, start=self.tail, end=self.tail + offer.size_bytes)
         self.through.set(self.length)
 
     def _note(self, offer: Offer, **fate: Value) -> None:

@@ -107,7 +107,7 @@ class Mac:
         on_air = self.connection.on_air
         retry_prbs, waited = self.harq.due(slot)
         retry_prbs, has_process = where(on_air, retry_prbs, 0), on_air & self.harq.has_process(slot)
-        configured_bytes, may_ask = None, on_air
+        configured_bytes, may_ask = None, on_air.now
         if self.configured is not None:
             occasion = self.configured.due(slot) & (has_process | (retry_prbs > 0))
             configured_bytes = self.configured.size_bytes(occasion)
