@@ -1,5 +1,6 @@
 """Three streams and an edge server, beside the same bytes as one message a step in each direction."""
 
+from dataclasses import replace
 from functools import partial
 
 from measure import Report, Run, interleave, stepper
@@ -45,11 +46,15 @@ def run_stream_cases(report: Report, device: str) -> None:
         plain, plain_bytes = with_peak_bytes(
             partial(run_of, NRConfig(downlink=True), inputs, device, **same), device
         )
-        streams, streams_bytes = with_peak_bytes(
-            partial(run_of, offloading(frame_bytes), inputs, device), device
+        configs = offloading(frame_bytes), replace(offloading(frame_bytes), edge=None)
+        (streams, all_bytes), (_, streams_bytes) = (
+            with_peak_bytes(partial(run_of, config, inputs, device), device) for config in configs
         )
         plain_ms, ms = interleave({"plain": plain, "streams": streams}).values()
         row = {"work": "3 streams, edge", "envs": envs, "robots": robots, "load": load, "ms": ms}
-        memory = {"B_per_stream": (streams_bytes - plain_bytes) // (3 * envs * robots)} if plain_bytes else {}
-        report.add(**row, plain_ms=plain_ms, ratio=ms / plain_ms, **memory)
-        del plain, streams
+        row |= {"plain_ms": plain_ms, "ratio": ms / plain_ms}
+        if device == "cuda":
+            row["B_per_stream"] = (streams_bytes - plain_bytes) // (3 * envs * robots)
+            row["B_for_edge"] = (all_bytes - streams_bytes) // (envs * robots)
+        report.add(**row)
+        del plain, streams, _
