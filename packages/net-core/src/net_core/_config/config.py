@@ -13,6 +13,7 @@ from net_core._config.site import SiteConfig
 from net_core._config.streams import MAX_MESSAGE_BYTES as MAX_MESSAGE_BYTES
 from net_core._config.streams import MAX_QUEUE_DEPTH as MAX_QUEUE_DEPTH
 from net_core._config.streams import MAX_STREAMS, EdgeConfig, StreamConfig, named
+from net_core._config.trace import Trace
 
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
 
@@ -43,6 +44,7 @@ class NRConfig(Settings):
             `presets.lena()`.
         site: Several cells, other channels and background users at L2. It adds the outputs `serving_cell`
             and `handovers`.
+        trace: The measured network that the level TRACE replays.
     """
 
     msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
@@ -61,6 +63,7 @@ class NRConfig(Settings):
     stack: StackConfig = setting(StackConfig(), instance(StackConfig), optional=True)
     compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), optional=True)
     site: SiteConfig | None = setting(None, instance(SiteConfig), optional=True)
+    trace: Trace | None = setting(None, instance(Trace), optional=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

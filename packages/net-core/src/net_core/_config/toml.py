@@ -15,6 +15,7 @@ from net_core._config.checks import shown
 from net_core._config.config import NRConfig
 from net_core._config.plain import NONE, from_plain, to_plain
 from net_core._config.setting import Revision, instance
+from net_core._config.trace import trace_in_toml
 from net_wire import atomic_write
 
 MAX_TOML_BYTES = 2**20
@@ -35,7 +36,10 @@ def read_toml(root: type, path: Path, base: Any = None, written: Revision | None
     with path.open("rb") as file:
         data = file.read(MAX_TOML_BYTES + 1)
     try:
-        return from_plain(root, _parse(data), base, partial(_read_array, path), written)
+        settings = _parse(data)
+        if "trace" in settings:
+            settings["trace"] = trace_in_toml(settings["trace"], path.parent)
+        return from_plain(root, settings, base, partial(_read_array, path), written)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
