@@ -54,6 +54,11 @@ NETWORKS = {level: (level, CONFIG) for level in LEVELS} | {
     "lena": ("L2", presets.lena()),
     "L0": ("L0", replace(CONFIG, delay=DelayConfig(median_ms=40))),
 }
+if "TRACE" in LEVELS:  # which 0.2.0 lacks
+    from net_core import Trace
+
+    TRACE = Trace(interval_s=0.03, delay_ms=[40, 90, np.inf, 25], rate_mbps=[8, 2, 5, 0])
+    NETWORKS["TRACE"] = "TRACE", replace(CONFIG, trace=TRACE)
 _ERRORS = replace(CONFIG, phy=PhyConfig(target_bler=0.4), mac=MacConfig(max_transmissions=2))
 KINDS = {
     **{name: getattr(presets, name)() for name in ("warehouse", "campus", "factory", "oai", "srsran")},

@@ -18,6 +18,7 @@ from net_core import (
     RadioMap,
     SiteConfig,
     StackConfig,
+    Trace,
 )
 
 CARRIER = CarrierConfig(n_prb=46)
@@ -131,3 +132,16 @@ SITES = {
         ),
     ),
 }
+
+
+TRACE = Trace(
+    interval_s=[0.003, 0.05, 0.0111, 0.004, 0.007],
+    delay_ms=[1, 2.5, np.nan, 3, 22],
+    rate_mbps=[10, 2.5, 2, 0, 30],
+    dl_rate_mbps=[0, 30, 3, 0.5, 20],
+)
+
+
+def for_level(level, config):
+    """What `level` reads of `config`, and the trace that TRACE needs."""
+    return replace(config, trace=TRACE).for_level(level)

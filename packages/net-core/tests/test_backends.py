@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from sites import BUSY_SITE, SITES
+from sites import BUSY_SITE, SITES, for_level
 
 from net_core import (
     LEVELS,
@@ -39,7 +39,7 @@ CONFIGS = {  # by fleet size, so that each level meets each option
 @pytest.mark.parametrize("robots", CONFIGS)
 @pytest.mark.parametrize("level", LEVELS)
 def test_backends_agree_through_random_resets(compare, level, robots):
-    compare(level, CONFIGS[robots].for_level(level), robots, steps=20 if robots == 1024 else 300)
+    compare(level, for_level(level, CONFIGS[robots]), robots, steps=20 if robots == 1024 else 300)
 
 
 @pytest.mark.parametrize("level", ["L1", "L2-legacy", "L2"])
@@ -138,7 +138,12 @@ def test_threads_change_nothing(compare, monkeypatch):
 def test_interpreted_triton(compare, level):
     config = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=2, **SMALL | {"timeout_ms": 15})
     compare(
-        level, config.for_level(level), 6, steps=4 if level == "L2" else 7, envs=3, others=[("cpu", "triton")]
+        level,
+        for_level(level, config),
+        6,
+        steps=4 if level == "L2" else 7,
+        envs=3,
+        others=[("cpu", "triton")],
     )
     if level == "L0":
         compare(level, replace(config, delay=NETEM), 6, steps=7, envs=3, others=[("cpu", "triton")])
@@ -191,7 +196,7 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     from net_core._model.spec import make_spec
 
     level, settings = {"site": ("L2", BUSY_SITE), "netem": ("L0", {"delay": NETEM})}.get(level, (level, {}))
-    program = make_spec(level, NRConfig(downlink=robots != 100, **settings), True).program
+    program = make_spec(level, for_level(level, NRConfig(downlink=robots != 100, **settings)), True).program
     kernel = compile_step(program, robots, choose_tiling(program, robots), GPUTarget("cuda", 90, 32))
     assert ".target sm_90" in kernel.asm["ptx"] and kernel.asm["cubin"]
     # A fused or approximate float operation would round unlike the CPU's.
@@ -233,7 +238,7 @@ def test_a_step_is_one_kernel_launch(traffic):
 @pytest.mark.gpu
 @pytest.mark.parametrize("level", LEVELS[6:])
 def test_the_largest_batch_ends_like_a_small_shard(assert_same_bits, level):
-    envs, config = 2**20, NRConfig(control_step_ms=20, msg_sizes=(50,), queue_depth=64)
+    envs, config = 2**20, for_level(level, NRConfig(control_step_ms=20, msg_sizes=(50,), queue_depth=64))
     nets = (
         NetModule(level, envs, 16, "cuda", config),
         NetModule(level, 2, 16, "cpu", config, env_offset=envs - 2),

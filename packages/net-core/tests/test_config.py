@@ -3,6 +3,7 @@ from dataclasses import FrozenInstanceError, replace
 import numpy as np
 import pytest
 import torch
+from sites import for_level
 
 from net_core import (
     LEVELS,
@@ -120,7 +121,7 @@ def test_settings_as_users_type_them_equal_the_clean_ones():
 @pytest.mark.parametrize("level", LEVELS)
 def test_one_config_serves_every_level_through_for_level(level):
     config = replace(presets.lena(msg_sizes=(7,), downlink=True), delay=DelayConfig(loss=0.5))
-    kept = make_engine(level, 1, 1, "cpu", config.for_level(level)).config
+    kept = make_engine(level, 1, 1, "cpu", for_level(level, config)).config
     assert (kept.msg_sizes, kept.downlink) == ((7,), True)
     assert (kept.delay == config.delay) == level.startswith("L0") and (kept.mac == config.mac) == (
         level == "L2"

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from sites import BUSY_SITE
+from sites import BUSY_SITE, TRACE
 
 from net_core import LEVELS, DelayConfig, NetModule, NRConfig, RadioConfig
 
@@ -26,6 +26,8 @@ def level(request):
 
 
 def parts(level, config=CONFIG):
+    if level == "TRACE":
+        return level, replace(config, trace=TRACE)
     return ("L2", replace(config, **BUSY_SITE)) if level == "site" else (level, config)
 
 

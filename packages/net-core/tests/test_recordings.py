@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from released import FOLDER, assert_carried_over, is_current, opening
+from sites import for_level
 
 from net_core import NetModule, NRConfig, Playback, RadioConfig, SiteConfig, load_config
 from net_wire import RecordingReader, RecordingWriter, read_checkpoint, write_checkpoint
@@ -159,7 +160,8 @@ def test_a_checkpoint_resumes_at_every_level(level, tmp_path, traffic, assert_sa
     def loader(path):
         return NetModule.from_checkpoint(path, "cpu", "reference" if level == "L2-legacy" else "auto")
 
-    resumes(build(level, seed=5), loader, tmp_path / "net", traffic(E, R, True), assert_same_bits)
+    saver = build(level, config=for_level(level, CONFIG), seed=5)
+    resumes(saver, loader, tmp_path / "net", traffic(E, R, True), assert_same_bits)
 
 
 @pytest.mark.gpu

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
-from released import is_current, opening
+from released import LEVELS, is_current, opening
 
 from net_core import NetModule, NRConfig
 
@@ -12,6 +13,7 @@ from net_core import NetModule, NRConfig
 CONFIG = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=4)
 
 
+@pytest.mark.parametrize("level", LEVELS[1:])
 def test_a_state_of_format_1_opens_whole_and_goes_on(level, assert_same_bits):
     with np.load(Path(__file__).parent / "data" / f"state-1-{level}.npz") as file:
         saved = {name: torch.from_numpy(array) for name, array in file.items()}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sites import for_level
 from streams import arrivals, delays_ms, run
 
 from net_core import (
@@ -150,7 +151,7 @@ def test_counts_balance_under_random_configs_and_resets(level, traffic):
     rng, seen = random.Random(0), set()
     for trial in range(6):
         config = offloading(rng, delay=DelayConfig(loss=0.1), control_step_ms=rng.choice([5, 20, 40]))
-        net = NetModule(level, 6, 5, "cpu", config.for_level(level), seed=trial, messages=True)
+        net = NetModule(level, 6, 5, "cpu", for_level(level, config), seed=trial, messages=True)
         source, listed = traffic(6, 5, True, seed=trial), 0
         for _ in range(60):
             inputs = source()

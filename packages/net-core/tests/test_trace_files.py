@@ -261,6 +261,7 @@ REFUSED = [
     (" \n", "line 1: the file is empty"),
     (b"PK\x03\x04\x14\0\0\0", "line 1: it is not text"),
     ("\nhello\n", "line 2: 'hello' begins no ping log"),
+    ("delay_ms" + "\n1" * 2_100_000, "line 2097153: the trace grows past"),
     ("x" * 5000, "line 1: it has over 4,096 characters"),
     (lines(HEADER, "no answer yet for icmp_seq=1"), "line 2: .* without one reply"),
     (

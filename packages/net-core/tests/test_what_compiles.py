@@ -8,6 +8,7 @@ from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
+from sites import for_level
 
 from net_core import (
     LEVELS,
@@ -56,7 +57,7 @@ def in_site(config, site=None, **channel):
 
 
 BASES = {
-    **{level: (level, SMALL.for_level(level)) for level in LEVELS},
+    **{level: (level, for_level(level, SMALL)) for level in LEVELS},
     "netem": ("L0", NRConfig(delay=DelayConfig(**dict.fromkeys(DELAY_STAGES, 8)))),
     "every stage": ("L2", EVERY_STAGE),
     "5G-LENA": ("L2", presets.lena(20, downlink=True, control_step_ms=20)),

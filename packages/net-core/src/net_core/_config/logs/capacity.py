@@ -77,7 +77,7 @@ def _capacities(text: str, report: dict[str, Any]) -> Samples:
     start, intervals = report.get("start", {}), report["intervals"]
     test = start.get("test_start", {})
     on_server, udp = "accepted_connection" in start, test.get("protocol") == "UDP"
-    rows = []
+    rows: list[list[float]] = []
     for index, interval in enumerate(intervals):
         rates: dict[bool, float] = {}  # by whether they are from the server to the client
         total = interval["sum"]

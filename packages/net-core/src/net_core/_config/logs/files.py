@@ -12,7 +12,7 @@ from net_core._config.checks import check_choice, check_name, check_number, show
 from net_core._config.logs.capacity import is_json, is_mahimahi, read_iperf3, read_mahimahi
 from net_core._config.logs.cells import UNIT_OF, UNITS_S
 from net_core._config.logs.ping import is_ping, read_ping
-from net_core._config.logs.samples import MAX_SAMPLES, MIN_INTERVAL_S, Samples, at_line
+from net_core._config.logs.samples import MAX_SAMPLES, MIN_INTERVAL_S, Samples, at_line, check_count
 from net_core._config.logs.table import TableOptions, read_table
 
 MAX_FILE_BYTES = 2**26
@@ -88,6 +88,7 @@ def _read(path: Path, interval_s: float | None, options: TableOptions) -> Sample
         return read_iperf3(text)
     if is_mahimahi(head) and options.delay_unit is None:
         return read_mahimahi(text)
+    check_count(MAX_SAMPLES + 1, text.count("\n"))
     lines = text.split("\n")
     if long := next((number for number, line in enumerate(lines, 1) if len(line) > MAX_LINE), None):
         raise at_line(long, f"it has over {MAX_LINE:,} characters, which no ping log or table of delays has")

@@ -130,7 +130,6 @@ def _by_line(lines: Sequence[str]) -> Iterator[_Reply]:
             if strange:
                 cause = "is neither a reply nor a failure such as 'Request timed out.'"
                 raise at_line(strange, f"{shown(lines[strange - 1])} {cause}")
-            check_count(number, probe + 1)
             yield _Reply(probe, number, delay_ms)
             probe += 1
         elif probe and line and not _WINDOWS_STATISTICS.search(line):

@@ -26,7 +26,6 @@ from net_core._config.logs.samples import (
     DEFAULT_INTERVAL_S,
     Samples,
     at_line,
-    check_count,
     check_delay,
     check_times,
     counted,
@@ -122,11 +121,11 @@ def _are_units(row: _Row) -> bool:
 
 def _table(lines: Sequence[str], options: TableOptions) -> _Table:
     """The header is the first row that names a delay and has one below it. Titles may stand above."""
-    named, numbers = None, None
+    named, numbers, head = None, None, lines[: 2 * _MAX_TITLE_LINES]
     for start, line in enumerate(lines[:_MAX_TITLE_LINES]):
         unquoted = re.sub(r'"[^"]*"', "", line).strip()
         delimiter = next((mark for mark in "\t;," if mark in unquoted), "\t")
-        rows = (row for row in _rows(lines, start, delimiter) if any(row.cells) or row.line == start + 1)
+        rows = (row for row in _rows(head, start, delimiter) if any(row.cells) or row.line == start + 1)
         header, below = next(rows), next(rows, None)
         columns = _delay_columns(header.cells)
         if options.delay_column is not None:
@@ -194,7 +193,6 @@ def _body(lines: Sequence[str], header: _Row, start: int, delimiter: str) -> lis
             cause = f"it has {len(row.cells)} cells, and the header {width}. Quote numbers that have commas"
             raise at_line(row.line, cause)
         rows.append(row)
-        check_count(row.line, len(rows))
     return rows
 
 

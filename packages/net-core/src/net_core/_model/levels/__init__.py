@@ -1,6 +1,6 @@
 """The shipped levels, from the simplest up. Importing this registers them."""
 
-from net_core._model.levels import fluid, ideal, legacy, nr, random_delay
+from net_core._model.levels import fluid, ideal, legacy, nr, random_delay, trace
 from net_core._model.registry import REGISTERED, register
 
 for _level in (
@@ -12,6 +12,7 @@ for _level in (
     fluid.L1,
     legacy.L2_LEGACY,
     nr.L2,
+    trace.TRACE,
 ):
     register(_level)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import NormalDist
 
 from net_core._config.config import NRConfig, timeout_steps
@@ -10,11 +11,11 @@ from net_core._lanes import Value, maximum, minimum, to_float, to_int, where
 from net_core._lanes.maths import exp2, sqrt
 from net_core._model.channel.budget import budget_parameters
 from net_core._model.direction import Direction, in_turn
+from net_core._model.levels.bottleneck import Rate, send_at_rate
 from net_core._model.parameters import Parameter
 from net_core._model.registry import InFlight, Level
 from net_core._model.traffic.message import NEVER_US
-from net_core._model.traffic.multiplex import multiplex, unsent_bytes
-from net_core._model.traffic.stream import MOST_AT_ONCE, Stream
+from net_core._model.traffic.stream import Stream
 
 _LOG2_E = math.log2(math.e)
 _LONG_AGO_US = -1e12
@@ -70,37 +71,6 @@ def _forgotten(gap_ms: Value, memory_ms: Value) -> Value:
     return where(ratio < 0.02, ratio * (1.0 - 0.5 * ratio), 1.0 - exp2(ratio * -_LOG2_E))
 
 
-def _rate_limited(direction: Direction, path: Path) -> None:
-    """Messages leave one after another, each when its last byte is sent."""
-    k, streams, length_us = direction.k, direction.streams, direction.clock.length_us
-    credit_bytes = k.field("credit_bytes", 0.0)  # the part of a byte that is already through
-    bytes_per_us, now_us = direction.parameters["rate_mbps"] * 0.125, k.var(0)
-    most = MOST_AT_ONCE * len(streams)
-
-    def send(room_bytes: Value) -> None:
-        done_bytes = k.var(0)
-        for _ in k.loop_while(lambda _: (done_bytes < room_bytes) & (unsent_bytes(streams) > 0), most):
-            for stream, is_next in zip(streams, multiplex(streams, k.lift(1, int)), strict=True):
-                queue = stream.queue
-                size_bytes = is_next * minimum(queue.head_bytes, room_bytes - done_bytes)
-                queue.sent.add(size_bytes)
-                done_bytes.add(size_bytes)
-                for place, _ in queue.whole_messages(queue.sent.now):
-                    at_us = (to_float(done_bytes) - credit_bytes) / bytes_per_us + to_float(now_us)
-                    queue.forward(*path.fate(stream, place, at_us, True))
-
-    direction.open()
-    for _ in k.loop_while(lambda _: direction.healthy & (now_us < length_us), most):  # from offer to offer
-        direction.arrive(now_us)
-        due_us = direction.due_us
-        until_us = length_us if due_us is None else minimum(due_us, length_us)
-        served = credit_bytes + bytes_per_us * to_float(until_us - now_us)
-        whole = to_int(served + 0.001)
-        send(whole)
-        credit_bytes.set(where(unsent_bytes(streams) > 0, served - to_float(whole), 0.0))
-        now_us.set(until_us)
-
-
 def random_delay(direction: Direction) -> None:
     path = Path(direction)
     if direction.config.delay.rate_mbps is None:
@@ -108,7 +78,8 @@ def random_delay(direction: Direction) -> None:
             at_us = to_float(direction.k.lift(offer.at_us, int))
             stream.queue.dispatch(offer, *path.fate(stream, stream.queue.offered, at_us, offer.made))
     else:
-        _rate_limited(direction, path)
+        rate = Rate(direction.parameters["rate_mbps"] * 0.125)
+        send_at_rate(direction, lambda _: rate, partial(path.fate, leaves=True))
     path.end_step()
     direction.settle(end_is_next=True)
 
