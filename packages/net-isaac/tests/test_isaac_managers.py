@@ -10,7 +10,17 @@ from isaaclab.utils.noise import UniformNoiseCfg
 from isaaclab_tasks.core.cartpole.cartpole_manager_env_cfg import CartpoleEnvCfg
 
 import net_isaac
-from net_core import DelayConfig, ErrorCurves, NetModule, NRConfig, PhyConfig, RadioConfig, config_from_dict
+from net_core import (
+    DelayConfig,
+    EdgeConfig,
+    ErrorCurves,
+    NetModule,
+    NRConfig,
+    PhyConfig,
+    RadioConfig,
+    StreamConfig,
+    config_from_dict,
+)
 from net_isaac import DownlinkActionCfg, NetworkCfg, NetworkStepCfg, UplinkObservationCfg, get_network
 from net_isaac._config import build_config
 
@@ -105,6 +115,24 @@ def test_a_fixed_delay_shifts_observations_and_actions(running, offline, assert_
             assert_same(applied, 100 * sent[t - lag] if t >= lag else torch.zeros(E, 1))
             assert torch.equal(obs["noisy"], first["noisy"]) == (t < lag)  # noise is drawn before the link
         assert not torch.equal(first["noisy"], first["truth"][:, :2])
+
+
+def test_terms_take_streams_and_an_edge_answers_with_chunks(running, offline, assert_same):
+    config = {"delay": DelayConfig(median_ms=1, log_sigma=0), "streams": [StreamConfig("joints", priority=0)]}
+    edge = EdgeConfig(latency_ms=40, workers=3)
+    cfg = connect(offline(CartpoleEnvCfg()), "L0", config=config, edge=edge, action_chunk=4)
+    cfg.observations.policy.joint_vel_rel.stream = "joints"
+    cfg.observations.truth = CartpoleEnvCfg().observations.policy
+    lag = 3  # 42 ms ends in the third step of 16.7 ms
+    with running(ManagerBasedRLEnv, cfg) as env:
+        assert env.single_action_space.shape == (4,)
+        before, sent = env.reset()[0]["truth"], actions(4 * 8).view(8, 4, E).transpose(1, 2)
+        for t, chunk in enumerate(sent):
+            obs, *_, extras = env.step(chunk)
+            assert_same(obs["policy"], torch.cat([obs["truth"][:, :2], before[:, 2:]], 1))
+            applied, before = env.action_manager.get_term("joint_effort").processed_actions, obs["truth"]
+            assert_same(applied, 100 * sent[t - lag, :, lag:] if t >= lag else torch.zeros(E, 1))
+        torch.testing.assert_close(extras["network"]["round_trip_s"], torch.full((E, 1), 0.042))
 
 
 def test_the_seed_of_a_reset_reaches_the_network(running, offline, assert_same):

@@ -3,12 +3,14 @@
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import net_isaac
-from net_core import DelayConfig
+from net_core import DelayConfig, EdgeConfig, Link, StreamConfig
 from net_isaac import NetModule, NRConfig, SceneNetwork
 
 E, R = 5, 3
@@ -108,6 +110,66 @@ def test_a_saved_network_continues_alike_in_and_out_of_inference_mode(assert_sam
     with torch.inference_mode():
         twin.load_state_dict(saved)
     assert_same(play(twin, twin_channel, range(10, 25)), expected)
+
+
+def test_a_network_saved_by_release_0_2_0_goes_on_with_its_payloads(assert_same):
+    """The file holds that release's `state_dict` after 9 steps, and what its channels gave in the next 15."""
+    saved = {
+        key: torch.from_numpy(x) for key, x in np.load(Path(__file__).with_name("released_0.2.0.npz")).items()
+    }
+    config = NRConfig(downlink=True, control_step_ms=20, queue_depth=4)
+    net = SceneNetwork(NetModule("L2-legacy", 2, R, "cpu", config, messages=True), uplink_period_steps=2)
+    value = torch.arange(1.0, 1 + 2 * R).view(2, R)
+    channels = [
+        net.channel("uplink", value, size_bytes=20_000),
+        net.channel("uplink", value, robots=1),
+        net.channel("downlink", value, size_bytes=30_000),
+        net.channel("downlink", value, hold=False),
+    ]
+    expected = saved.pop("after")
+    net.load_state_dict(saved)
+    for t, row in enumerate(expected, 9):
+        assert_same(torch.stack([channel(10.0 * t + value) for channel in channels]), row)
+        net.step(torch.full((2, R, 3), 8.0))
+
+
+def offloaded(**options):
+    streams = StreamConfig("joints", size_bytes=40), StreamConfig("obs", size_bytes=1)
+    streams += (StreamConfig("action", direction="downlink", size_bytes=1),)
+    config = Link.configure(NRConfig(delay=JITTER, streams=streams), 100, EdgeConfig(workers=2))
+    module = NetModule("L0", E, R, "cpu", config, seed=7, messages=True)
+    return SceneNetwork(module, measured_streams=("obs", "action"), **options)
+
+
+def test_streams_chunks_and_the_edge_are_saved_and_measured(assert_same):
+    def opened():
+        net = offloaded(action_chunk=4)
+        net.channel("uplink", stamp(0, R))
+        up, down = (
+            net.channel("uplink", stamp(0), robots=1, stream="joints"),
+            net.channel("downlink", stamp(0, R)),
+        )
+        return net, lambda value: torch.cat([up(value[:, 0])[:, None], down(torch.stack([value] * 4, 1))], 1)
+
+    (net, channel), (twin, twin_channel) = opened(), opened()
+    play(net, channel, range(10))
+    twin.load_state_dict(net.state_dict())
+    assert_same(play(twin, twin_channel, range(10, 25)), play(net, channel, range(10, 25)))
+    assert_same(twin.report(), net.report())
+    assert net.report()["round_trip_s"].any() and 0 < net.reset()["Network/action/delivered_fraction"] < 1
+
+
+def test_a_stream_that_does_not_fit_is_refused():
+    net = offloaded()
+    for call, message in [
+        (lambda: net.channel("uplink", stamp(0, R), stream="joint"), "Did you mean 'joints'"),
+        (lambda: net.channel("uplink", stamp(0, R), stream="action"), "direction='uplink'"),
+        (lambda: net.channel("uplink", stamp(0, R), stream="joints", size_bytes=9), "has size_bytes"),
+        (lambda: net.step(poses()), "stream 'obs' has no size"),
+        (lambda: offloaded(downlink_period_steps=2), "downlink_period_steps would be ignored"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
 
 
 def test_refused_calls_change_nothing(assert_same):

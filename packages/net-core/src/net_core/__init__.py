@@ -3,6 +3,7 @@
 from net_core import presets
 from net_core._api.depth import queue_depth_for
 from net_core._api.engine import Engine, make_engine
+from net_core._api.link.link import Link
 from net_core._api.mail.courier import Courier
 from net_core._api.mail.inbox import Inbox
 from net_core._api.mail.mailboxes import Mailboxes
@@ -39,6 +40,7 @@ __all__ = [
     "Engine",
     "ErrorCurves",
     "Inbox",
+    "Link",
     "MacConfig",
     "Mail",
     "Mailboxes",

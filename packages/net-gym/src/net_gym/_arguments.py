@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import asdict
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from net_core import NRConfig, config_to_dict
+from net_core import EdgeConfig, NRConfig, config_to_dict
 
 Seeds = dict[int, int]  # by environment
 
@@ -23,7 +24,11 @@ def to_numpy(value: Any) -> np.ndarray:
 def to_plain(value: Any) -> Any:
     """An argument as JSON would give it back, for an `EnvSpec`."""
     if isinstance(value, NRConfig):
-        value = config_to_dict(value)
+        is_timed, value = value.control_step_ms != NRConfig.control_step_ms, config_to_dict(value)
+        if not is_timed:  # in a dict, any period is one that the environment must have
+            del value["control_step_ms"]
+    if isinstance(value, EdgeConfig):
+        value = asdict(value)
     if isinstance(value, Mapping):
         return {key: to_plain(part) for key, part in value.items()}
     if isinstance(value, tuple | list):

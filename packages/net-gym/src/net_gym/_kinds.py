@@ -12,7 +12,7 @@ def refuse_pettingzoo(env: Any) -> None:
     if any(kind.__module__.partition(".")[0] == "pettingzoo" for kind in type(env).__mro__):
         raise TypeError(
             f"env is a {type(env).__name__} of PettingZoo, expected an environment with one agent. To give "
-            "each agent a radio, pass its observations and actions through net_core.Mailboxes"
+            "each agent a radio, use net_gym.pettingzoo.ParallelNetworkWrapper, or net_core.Mailboxes"
         )
 
 
@@ -30,7 +30,7 @@ def refuse_device_arrays(env: VectorEnv, obs: Any) -> None:
     if (env.metadata.get("torch") or env.metadata.get("jax")) and not _is_numpy(obs):
         raise TypeError(
             "env returns device arrays, expected NumPy: convert them, as Gymnasium's JaxToNumpy does, "
-            "or use Mailboxes to stay on a device"
+            "or use TorchNetworkWrapper or net_mjx.NetworkWrapper to stay on a device"
         )
 
 

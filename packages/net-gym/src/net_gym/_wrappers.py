@@ -9,14 +9,16 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from net_core import NetModule, NRConfig
+from net_core import EdgeConfig, NetModule, NRConfig
 from net_gym._arguments import reset_mask, seeds_by_env, to_numpy, to_plain
+from net_gym._driver import Span, WholeSpan
 from net_gym._info import Info, only_rows
 from net_gym._kinds import own_autoreset_mode, refuse_device_arrays, refuse_pettingzoo
-from net_gym._link import Link
-from net_gym._period import link_config
+from net_gym._period import period_ms
+from net_gym._spaced import SpacedLink
+from net_gym._spaces import chunked
 
 
 class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
@@ -32,17 +34,28 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         config: An `NRConfig` or a dict of its settings. Its control period is set, and its downlink
             switched on.
         control_step_ms: The time that one step stands for. None takes the environment's `dt` or `tau`.
-        distance_m: From the base station, or a site's first, for all robots.
+        distance_m: From the base station, or a site's first. From a (low, high) range, each robot draws its
+            own in every episode.
         position_fn: The robot's own position [2 or 3] in metres, from `env`, before each step.
-        other_robots: How many more robots share the cell.
-        other_bytes: What each of them sends and receives per step. None for as much as the robot.
-        obs_bytes, action_bytes: The sizes on air. None for the arrays' own.
-        default_action: Applied in each step without a fresh action. None holds the last one.
+        other_robots: How many more robots share the cell, or a range. They send the same streams.
+        other_bytes: Their `obs_bytes` and `action_bytes`, each a number or a range. None for the robot's.
+        obs_bytes, action_bytes: The sizes on air, but for entries with a stream of their own. None for the
+            arrays' own.
+        default_action: Applied in each step without a fresh action, or past a chunk's end. None holds the
+            last one.
         observe_ages: Add the observation's age, the age of the robot's action when it was captured, and
-            `obs_empty`. A float vector grows by three, a Dict gains "network", and any other observation
-            becomes a Dict of "obs" and "network".
+            `obs_empty`, then the age of each further stream with entries. A float vector grows by these, a
+            Dict gains "network", and any other observation becomes a Dict of "obs" and "network". The key of
+            a Dict's float vector adds them to that.
         keep_info: Pass on the environment's own `info` in every step, and not only in an episode's last. It
             is not delayed, and may reveal the state.
+        obs_streams: By key of a dict observation: its stream in `config`, or None to keep it off the network.
+            An entry that is left out takes the uplink stream of its own name, or else travels with the rest.
+            One name is for the whole observation.
+        action_stream: The downlink stream of the actions.
+        edge: The server that runs the policy. The policy sees the request's entries undelayed, and its
+            answer takes effect when that observation's round trip ends, or never.
+        action_chunk: H. An action is then H actions, for the steps from its observation's capture on.
     """
 
     def __init__(
@@ -52,15 +65,19 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         config: NRConfig | Mapping[str, Any] | None = None,
         *,
         control_step_ms: float | None = None,
-        distance_m: float = 30.0,
+        distance_m: Span = 30.0,
         position_fn: Callable[[Any], Any] | None = None,
-        other_robots: int = 0,
-        other_bytes: tuple[int, int] | None = None,
+        other_robots: WholeSpan = 0,
+        other_bytes: tuple[WholeSpan, WholeSpan] | None = None,
         obs_bytes: int | None = None,
         action_bytes: int | None = None,
         default_action: Any = None,
-        observe_ages: bool = False,
+        observe_ages: bool | str = False,
         keep_info: bool = False,
+        obs_streams: str | Mapping[Any, str | None] | None = None,
+        action_stream: str | None = None,
+        edge: EdgeConfig | Mapping[str, Any] | None = None,
+        action_chunk: int | None = None,
     ) -> None:
         refuse_pettingzoo(env)
         if not isinstance(env, gymnasium.Env):
@@ -71,12 +88,18 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         options: dict[str, Any] = {"distance_m": distance_m, "position_fn": position_fn}
         options |= {"other_robots": other_robots, "other_bytes": other_bytes, "observe_ages": observe_ages}
         options |= {"obs_bytes": obs_bytes, "action_bytes": action_bytes, "default_action": default_action}
+        options |= {"obs_streams": obs_streams, "action_stream": action_stream}
+        options |= {"edge": edge, "action_chunk": action_chunk}
         rest = {"level": level, "config": config, "control_step_ms": control_step_ms, "keep_info": keep_info}
         RecordConstructorArgs.__init__(self, **to_plain(rest | options))
         gymnasium.Wrapper.__init__(self, env)
-        config = link_config(env, config, control_step_ms)
-        self._link = Link((), env.observation_space, env.action_space, level, config, **options)
+        spaces = env.observation_space, env.action_space
+        self._link = SpacedLink(
+            (), *spaces, level, config, step_ms=period_ms(env, control_step_ms), **options
+        )
         self.observation_space = self._link.observation_space
+        if action_chunk is not None:
+            self.action_space = chunked(env.action_space, action_chunk)
         self._keeps_info = keep_info or self._link.instant
 
     @property
@@ -118,15 +141,19 @@ class VectorNetworkWrapper(VectorWrapper):
         config: NRConfig | Mapping[str, Any] | None = None,
         *,
         control_step_ms: float | None = None,
-        distance_m: float = 30.0,
+        distance_m: Span = 30.0,
         position_fn: Callable[[Any], Any] | None = None,
-        other_robots: int = 0,
-        other_bytes: tuple[int, int] | None = None,
+        other_robots: WholeSpan = 0,
+        other_bytes: tuple[WholeSpan, WholeSpan] | None = None,
         obs_bytes: int | None = None,
         action_bytes: int | None = None,
         default_action: Any = None,
-        observe_ages: bool = False,
+        observe_ages: bool | str = False,
         keep_info: bool = False,
+        obs_streams: str | Mapping[Any, str | None] | None = None,
+        action_stream: str | None = None,
+        edge: EdgeConfig | Mapping[str, Any] | None = None,
+        action_chunk: int | None = None,
     ) -> None:
         refuse_pettingzoo(env)
         if not isinstance(env, VectorEnv):
@@ -137,12 +164,13 @@ class VectorNetworkWrapper(VectorWrapper):
         self._mode = own_autoreset_mode(env)
         metadata = {key: value for key, value in env.metadata.items() if key not in ("torch", "jax")}
         self.metadata = metadata | {"autoreset_mode": self._mode}
-        self._link = Link(
+        self._link = SpacedLink(
             (env.num_envs,),
             env.single_observation_space,
             env.single_action_space,
             level,
-            link_config(env, config, control_step_ms),
+            config,
+            step_ms=period_ms(env, control_step_ms),
             distance_m=distance_m,
             position_fn=position_fn,
             other_robots=other_robots,
@@ -151,7 +179,14 @@ class VectorNetworkWrapper(VectorWrapper):
             action_bytes=action_bytes,
             default_action=default_action,
             observe_ages=observe_ages,
+            obs_streams=obs_streams,
+            action_stream=action_stream,
+            edge=edge,
+            action_chunk=action_chunk,
         )
+        if action_chunk is not None:
+            self.single_action_space = chunked(env.single_action_space, action_chunk)
+            self.action_space = batch_space(self.single_action_space, env.num_envs)
         if observe_ages:
             self.single_observation_space = self._link.observation_space
             self.observation_space = batch_space(self.single_observation_space, env.num_envs)
@@ -201,16 +236,23 @@ class VectorNetworkWrapper(VectorWrapper):
         """`info` with the network's report for `rows`, in Gymnasium's masked form."""
         report = {}
         for name, values in self._link.report().items():
-            report[name] = rows * (values if values.dtype == bool else values.astype(float))
+            report[name] = rows * values.astype({"b": bool, "i": int, "f": float}[values.dtype.kind])
             report[f"_{name}"] = rows.copy()
         return info | {"network": report, "_network": rows.copy()}
 
     def _final(self, obs: Any, info: Info, ended: np.ndarray) -> Info:
         """The last observation and info of the episodes that ended in this step."""
         link, final_obs = self._link, np.full(self.num_envs, None)
-        seen = None if link.instant else list(iterate(self.observation_space, link.observation(obs)))
+        space = self.env.single_observation_space
+        rows = list(iterate(self.env.observation_space, obs))
         for env in np.flatnonzero(ended):
-            final_obs[env] = link.on_time(info["final_obs"][env]) if seen is None else deepcopy(seen[env])
+            rows[env] = info["final_obs"][env]
+        last: Any = create_empty_array(space, self.num_envs)
+        last = concatenate(space, rows, last)
+        link.capture(last)
+        seen = list(iterate(self.observation_space, link.observation(last)))
+        for env in np.flatnonzero(ended):
+            final_obs[env] = link.on_time(rows[env]) if link.instant else deepcopy(seen[env])
         final_info = self._info(info.get("final_info", {}), ended)
         return {
             "final_obs": final_obs,

@@ -1,4 +1,7 @@
-"""One fleet as a PettingZoo environment. Needs `pip install pettingzoo`."""
+"""Any PettingZoo parallel environment on the network, and one fleet as such an environment.
+
+This needs `pip install pettingzoo`.
+"""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -12,8 +15,9 @@ from pettingzoo import ParallelEnv
 from net_gym._arguments import seeds_by_env, to_numpy
 from net_gym._episodes import first_row, flat_space, single
 from net_gym._fleet import Fleet
+from net_gym._parallel import ParallelNetworkWrapper
 
-__all__ = ["FleetParallelEnv"]
+__all__ = ["FleetParallelEnv", "ParallelNetworkWrapper"]
 
 ByAgent = dict[str, Any]
 

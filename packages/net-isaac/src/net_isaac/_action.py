@@ -18,11 +18,13 @@ class DownlinkAction(ActionTerm):
     def __init__(self, cfg: "DownlinkActionCfg", env: Any) -> None:
         network = get_network(env)
         self._term: ActionTerm = cfg.term.class_type(cfg.term, env)
+        self._steps = network.action_chunk or 1
         super().__init__(cfg, env)
         self._raw_actions = torch.zeros(env.num_envs, self.action_dim, device=env.device)
+        example = self._raw_actions[:, : self._term.action_dim]
         robots = term_robots(env, cfg.robot, [cfg.term.asset_name])
         self._channel = network.channel(
-            "downlink", self._raw_actions, robots=robots, size_bytes=cfg.size_bytes, hold=cfg.hold
+            "downlink", example, robots=robots, size_bytes=cfg.size_bytes, hold=cfg.hold, stream=cfg.stream
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -33,7 +35,7 @@ class DownlinkAction(ActionTerm):
 
     @property
     def action_dim(self) -> int:
-        return self._term.action_dim
+        return self._steps * self._term.action_dim
 
     @property
     def raw_actions(self) -> torch.Tensor:
@@ -77,7 +79,8 @@ class DownlinkActionCfg(ActionTermCfg, UsesDownlink):
             and otherwise all robots.
         size_bytes: The size of one robot's part on air. None takes its size in memory.
         hold: Whether a robot repeats its last action until the next arrives. False gives it zeros, which
-            suits relative actions.
+            suits relative actions. With chunks, it does so past a chunk's end.
+        stream: A downlink stream of the config. None takes the edge's reply, or else the unnamed stream.
     """
 
     class_type: type[ActionTerm] = DownlinkAction
@@ -85,6 +88,7 @@ class DownlinkActionCfg(ActionTermCfg, UsesDownlink):
     robot: int | None = None
     size_bytes: int | None = None
     hold: bool = True
+    stream: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.term, ActionTermCfg):

@@ -3,7 +3,7 @@
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any
 
-from net_core import NRConfig
+from net_core import EdgeConfig, NRConfig
 
 if TYPE_CHECKING:  # so that the constructor is known without Isaac Lab
     from dataclasses import dataclass as configclass
@@ -31,6 +31,10 @@ class NetworkCfg:
         downlink_bytes: What each robot is sent every period besides the wrapped actions.
         uplink_period_steps: The control steps between a robot's messages.
         downlink_period_steps: The control steps between the messages to a robot.
+        edge: The server that runs the policy, or a dict of its fields. The policy sees the terms on its
+            request undelayed, and its answer takes effect when that observation's round trip ends, or never.
+        action_chunk: H. A wrapped action is then H actions end to end, for the steps from its observation's
+            capture on.
     """
 
     level: str = "L2-legacy"
@@ -45,12 +49,16 @@ class NetworkCfg:
     downlink_bytes: int = 0
     uplink_period_steps: int = 1
     downlink_period_steps: int = 1
+    edge: EdgeConfig | dict[str, Any] | None = None
+    action_chunk: int | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, _plain(value) if name == "config" else value)
+        super().__setattr__(name, _plain(value) if name in ("config", "edge") else value)
 
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value

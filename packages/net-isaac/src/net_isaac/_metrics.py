@@ -18,7 +18,8 @@ class Metrics:
 
     def __init__(self, module: NetModule) -> None:
         self._module = module
-        self._prefixes = () if module.level == "off" else ("", "dl_") if module.config.downlink else ("",)
+        prefixes = ["", *["dl_"] * module.config.downlink, *(f"{x.name}/" for x in module.config.streams)]
+        self._prefixes = [] if module.level == "off" else prefixes
         self._names = [prefix + name for prefix in self._prefixes for name in _AVERAGED]
         shape, device = (module.num_envs, module.num_robots), module.device
         self.state = {name: torch.zeros(shape, dtype=torch.float64, device=device) for name in self._names}

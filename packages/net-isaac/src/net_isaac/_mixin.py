@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from net_isaac._network import EnvIds, SceneNetwork
-from net_isaac._scene import attach, get_network, log, scene_poses
+from net_isaac._scene import attach, get_network, log, publish, scene_poses
 
 if TYPE_CHECKING:
     from net_isaac._cfg import NetworkCfg
@@ -34,7 +34,7 @@ class NetEnvMixin:
         send: torch.Tensor | None = None,
         tag: torch.Tensor | None = None,
         cur_tag: torch.Tensor | None = None,
-        **inputs: torch.Tensor | None,
+        **inputs: Any,
     ) -> dict[str, torch.Tensor]:
         """Simulate the control step that the physics has just made. Call it in `_get_dones`.
 
@@ -49,11 +49,13 @@ class NetEnvMixin:
             poses = scene_poses(self)
         outputs = net.step(poses, send=send, tag=tag, cur_tag=cur_tag, **inputs)
         self._net_stepped_at = self.common_step_counter
+        publish(self)
         return outputs
 
     def net_reset(self, env_ids: EnvIds = None) -> None:
         """Start new episodes, and add the old ones' metrics to `extras["log"]`. Call it in `_reset_idx`."""
         log(self, self.net.reset(env_ids))
+        publish(self)
 
     def net_obs(self, downlink: bool = False) -> torch.Tensor:
         """The features [E, R, 4] of the last step, or zeros after a reset. Reading changes nothing."""

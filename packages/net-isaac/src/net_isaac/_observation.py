@@ -45,7 +45,9 @@ class UplinkObservation(ManagerTermBase):
         cfg, network = self.cfg, get_network(env)
         assets = [param.name for param in cfg.term.params.values() if isinstance(param, SceneEntityCfg)]
         robots = term_robots(env, cfg.robot, assets)
-        self._channel = network.channel("uplink", self._measured, robots=robots, size_bytes=cfg.size_bytes)
+        self._channel = network.channel(
+            "uplink", self._measured, robots=robots, size_bytes=cfg.size_bytes, stream=cfg.stream
+        )
         group = ObservationGroupCfg(enable_corruption=True)
         group.term = ObservationTermCfg(
             func=lambda env: self._measured, modifiers=cfg.modifiers, noise=cfg.noise
@@ -66,12 +68,14 @@ class UplinkObservationCfg(ObservationTermCfg, UsesUplink):
         robot: The one robot that sends it. None takes the robots of the networked asset that the term's
             parameters name, and otherwise all robots.
         size_bytes: The size of one robot's part on air. None takes its size in memory.
+        stream: An uplink stream of the config. None takes the edge's request, or else the unnamed stream.
     """
 
     func: Any = UplinkObservation
     term: ObservationTermCfg = MISSING
     robot: int | None = None
     size_bytes: int | None = None
+    stream: str | None = None
 
     def __post_init__(self) -> None:
         term = self.term

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from net_core import NetModule
-from net_isaac._config import build_config
+from net_isaac._config import build_config, with_sizes
 from net_isaac._network import SceneNetwork, local_poses
 from net_isaac._roles import StepsNetwork, UsesDownlink, UsesUplink
 
@@ -40,7 +40,9 @@ def attach(env: Any, cfg: NetworkCfg, downlink: bool = False, messages: bool = F
         raise ValueError(
             f"NetworkCfg.num_robots is {cfg.num_robots}, but its assets hold {num_robots} robots"
         )
-    config = build_config(cfg.config, env.step_dt, downlink or bool(cfg.downlink_bytes))
+    config, unsized = with_sizes(
+        build_config(cfg.config, env.step_dt, downlink or bool(cfg.downlink_bytes), cfg.edge)
+    )
     seed = next(seed for seed in (cfg.seed, env.cfg.seed, torch.initial_seed()) if seed is not None)
     options: dict[str, Any] = {"seed": seed, "messages": messages or cfg.messages, "check": cfg.check}
     module = NetModule(cfg.level, env.num_envs, num_robots, env.device, config, cfg.backend, **options)
@@ -50,6 +52,8 @@ def attach(env: Any, cfg: NetworkCfg, downlink: bool = False, messages: bool = F
         downlink_bytes=cfg.downlink_bytes,
         uplink_period_steps=cfg.uplink_period_steps,
         downlink_period_steps=cfg.downlink_period_steps,
+        action_chunk=cfg.action_chunk,
+        measured_streams=unsized,
     )
     env._network_places = places
 
@@ -100,6 +104,11 @@ def term_robots(env: Any, robot: int | None, assets: Iterable[str]) -> int | sli
 def log(env: Any, metrics: Mapping[str, torch.Tensor]) -> None:
     """Add to the environment's log. The dict is new, because trainers keep the old one."""
     env.extras["log"] = {**env.extras.get("log", {}), **metrics}
+
+
+def publish(env: Any) -> None:
+    """Put the network's report in the environment's info."""
+    env.extras["network"] = env._scene_network.report()
 
 
 def _attach_to_managers(env: Any) -> None:

@@ -12,7 +12,7 @@ from isaaclab.utils import configclass
 
 from net_isaac._network import EnvIds
 from net_isaac._roles import StepsNetwork
-from net_isaac._scene import get_network, log, scene_poses
+from net_isaac._scene import get_network, log, publish, scene_poses
 
 
 class NetworkStep(ManagerTermBase):
@@ -31,11 +31,13 @@ class NetworkStep(ManagerTermBase):
     def __call__(self, env: Any) -> torch.Tensor:
         self._seed = None  # no reset followed it, and it is not for the next autoreset
         self._network.step(scene_poses(env))
+        publish(env)
         return self._never
 
     def reset(self, env_ids: EnvIds = None) -> None:
         seed, self._seed = self._seed, None
         log(self._env, self._network.reset(env_ids, seed=seed))
+        publish(self._env)
 
 
 @configclass

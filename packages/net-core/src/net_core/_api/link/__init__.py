@@ -1,0 +1,1 @@
+"""The link between an environment and its policy, on which every wrapper stands."""
