@@ -295,6 +295,7 @@ REFUSED = [
     (CSV.replace("0.5", "#REF!"), "line 3: the time is '#REF!'"),
     (CSV.replace("14", "4294951"), "line 5: the delay '4294951 ms' is impossible"),
     (CSV.replace("2,14", "0.7,14"), "line 5: time runs backward"),
+    ('time_s,delay_ms,note\n0,5,\n1,6,"door\n2,7,\n', "line 3: its quotes do not pair up"),
     (CSV + "Total,1230\n", "line 6: the time is 'Total'"),
     ("time,delay_ms\n1/2/24 17:02,5\n", "line 2: .* a time with seconds"),
     (TEST[:-30], r"line \d\d: the JSON is damaged or cut off"),

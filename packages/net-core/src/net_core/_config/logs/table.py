@@ -98,8 +98,8 @@ def read_table(lines: Sequence[str], interval_s: float | None, options: TableOpt
     return samples
 
 
-def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[_Row]:
-    reader = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True)
+def _rows(lines: Sequence[str], start: int, delimiter: str, strict: bool = False) -> Iterator[_Row]:
+    reader = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = start + 1  # on which the next row begins
     try:
         for cells in reader:
@@ -107,7 +107,7 @@ def _rows(lines: Sequence[str], start: int, delimiter: str) -> Iterator[_Row]:
                 yield _Row(line, [unicodedata.normalize("NFKC", cell).strip() for cell in cells])
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise at_line(line, f"it is not CSV: {error}") from None
+        raise at_line(line, f"its quotes do not pair up as in a CSV file ({error})") from None
 
 
 def _delay_columns(names: Sequence[str]) -> list[int]:
@@ -183,7 +183,7 @@ def _without_names(lines: Sequence[str], numbers: tuple[_Row, str] | None, optio
 def _body(lines: Sequence[str], header: _Row, start: int, delimiter: str) -> list[_Row]:
     rows: list[_Row] = []
     blank, width = None, len(header.cells)
-    for row in _rows(lines, start, delimiter):
+    for row in _rows(lines, start, delimiter, strict=True):  # or an open quote would swallow the rest
         if not any(row.cells) and (width > 1 or not row.cells):
             blank = blank or row.line
             continue
