@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
+import offloading
 import psutil
 import pytest
 import torch
@@ -169,6 +170,22 @@ def test_a_client_gets_the_errors_of_a_module(address, assert_same_bits):
         assert_same_bits(tensors(remote.state_dict()), local.state_dict())
     with pytest.raises(ValueError, match="Did you mean 'timeout_ms'"):
         Client(address, "L0", E, R, {"timeout": 5}, token=TOKEN)
+
+
+def test_a_client_has_the_streams_of_a_module_and_their_errors(address, assert_same_bits):
+    local, poses = NetModule("L0", E, R, "cpu", offloading.LOSSY, messages=True), offloading.POSES
+    with Client(address, "L0", E, R, offloading.LOSSY, messages=True, token=TOKEN) as remote:
+        assert remote.outputs.keys() == local.engine.outputs.keys()
+        local.randomize(**offloading.RANGES), remote.randomize(**offloading.RANGES)
+        for streams in map(offloading.told, range(16)):
+            assert_same_bits(tensors(remote.step(poses, streams=streams)), local.step(poses, streams=streams))
+        for streams in ({"camra": 5}, {"camera": torch.full((E, R), -1)}, {"camera": poses > 0}, [5]):
+            with pytest.raises((ValueError, TypeError)) as expected:
+                local.step(poses, streams=streams)
+            with pytest.raises(expected.type, match=re.escape(str(expected.value))):
+                remote.step(poses, streams=streams)
+        for name in ("counters", "params", "state_dict", "blank_outputs"):
+            assert_same_bits(tensors(getattr(remote, name)()), getattr(local, name)(), name)
 
 
 def test_a_client_takes_lists_and_numpys_default_types(address, traffic, assert_same_bits):

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import offloading
 import pytest
 
-from net_core import Engine
+from net_core import Engine, config_to_dict
 from net_core._model import ports, spec
 from net_core._tools.server.session import Hosting, Session
 from net_wire import INPUTS, OUTPUTS, Version, decode, encode
@@ -62,6 +63,18 @@ def test_a_client_of_1_0_gets_a_sites_outputs_without_those_of_1_1():
     )
     assert new.keys() - old.keys() == {"serving_cell", "handovers"}
     assert encode(old) == encode({name: new[name] for name in old})
+
+
+def test_a_client_of_1_1_may_have_streams_as_load_and_meets_none_of_their_fields():
+    hello = decode(CONVERSATION.with_stem("conversation-1.1").read_bytes())[0][0]
+    sizes = {"num_envs": 2, "num_robots": 3, "messages": True}
+    opening = encode({"op": "open", "level": "L0", "config": config_to_dict(offloading.LOSSY), **sizes})
+    old, new = started(hello, opening), started(encode({"op": "hello", "protocol": [1, 2]}), opening)
+    theirs, ours = (ask(session, op="step", inputs=SNR)["result"] for session in (old, new))
+    assert theirs.keys() <= OUTPUTS.keys() and ours.keys() - theirs.keys() == {x for x in ours if "/" in x}
+    assert "edge/queue_len" in ours and encode(theirs) == encode({name: ours[name] for name in theirs})
+    reply = ask(old, op="step", inputs=SNR | {"alarms/send": np.ones((2, 3), bool)})
+    assert reply["message"] == "alarms/send needs protocol 1.2, not 1.1"
 
 
 def test_background_users_count_towards_an_engines_size():

@@ -34,6 +34,9 @@ def torch_device(device: Any) -> torch.device:
 
 def checked_inputs(engine: Engine, inputs: Mapping[str, Any], batch: tuple[int, ...]) -> Arrays:
     """The inputs that are not None, without gradients. Values are checked too where that needs no sync."""
+    inputs = dict(inputs)
+    if (streams := inputs.pop("streams", None)) is not None:
+        inputs |= _stream_inputs(streams, (*batch, engine.num_robots))
     given = {name: jnp.asarray(value) for name, value in inputs.items() if value is not None}
     engine.check_names(given)
     for name, array in given.items():
@@ -49,6 +52,20 @@ def checked_inputs(engine: Engine, inputs: Mapping[str, Any], batch: tuple[int, 
         if array.dtype == np.float64:  # the engine itself takes int64
             given[name] = array.astype(field.dtype)
     return jax.lax.stop_gradient(given)
+
+
+def _stream_inputs(streams: Mapping[str, Any], shape: tuple[int, ...]) -> Arrays:
+    """Bools say who sends, and integers how much. One value stands for every robot's."""
+    if not isinstance(streams, Mapping):
+        raise TypeError(f"streams is a {type(streams).__name__}, expected a dict by the streams' names")
+    inputs = {}
+    for name, value in streams.items():
+        if value is not None:
+            with jax.ensure_compile_time_eval():  # so that a number's value is checked, also under jit
+                array = jnp.asarray(int(value) if isinstance(value, float) and value.is_integer() else value)
+                array = array if array.ndim else jnp.broadcast_to(array, shape)
+            inputs[f"{name}/{'send' if array.dtype == bool else 'send_bytes'}"] = array
+    return inputs
 
 
 def blank_outputs(engine: Engine, batch: tuple[int, ...]) -> Arrays:

@@ -89,17 +89,19 @@ class Network:
         dl_send: Any = None,
         dl_send_bytes: Any = None,
         dl_tag: Any = None,
+        streams: Any = None,
         **more: Any,
     ) -> tuple[Arrays, Arrays]:
         """The next state and the outputs, which carry no gradient.
 
         The arguments are those of `NetModule.step` without the environment axis: `poses` [R, 2 or 3],
         `send` and `tag` [R], `cur_tag` and `reset` []. A state with leading axes takes inputs with the same.
-        `more` has any other input that the engine declares.
+        Each of `streams` is [R], or one value for all. `more` has any other input that the engine declares.
         """
         inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
         inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
-        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag} | more
+        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag}
+        inputs |= {"streams": streams, **more}
         batch = self._batch_of(state)
         given = _bridge.checked_inputs(self._engine, inputs, batch)
         if self.level == "off":

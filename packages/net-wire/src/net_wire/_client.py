@@ -82,14 +82,21 @@ class Client:
         tag: Any = None,
         cur_tag: Any = None,
         reset: Any = None,
+        *,
+        streams: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> dict[str, np.ndarray]:
-        """Simulate one control step. `more` are the other `inputs`, such as `snr_db` and `send_bytes`."""
+        """Simulate one control step. `more` are the other `inputs`, such as `snr_db` and `send_bytes`.
+
+        `streams` has by name each stream's sizes, or booleans for who sends: [E, R], or one value for all.
+        """
         fields = {**INPUTS, **self.inputs}  # the server says what a config lacks for one of the former
         for name in more.keys() - fields.keys():
             raise TypeError(f"step() got an unexpected keyword argument {name!r}")
         inputs = dict(more, poses=poses, send=send, tag=tag, cur_tag=cur_tag, reset=reset)
         arrays = {name: _cast(name, array, fields[name].dtype) for name, array in _arrays(inputs).items()}
+        if streams is not None:
+            arrays.update(_stream_inputs(streams, (self.num_envs, self.num_robots)))
         return self._caller.call("step", inputs=arrays)
 
     def blank_outputs(self) -> dict[str, np.ndarray]:
@@ -151,6 +158,16 @@ class Client:
 
 def _settings(config: Any) -> Any:
     return asdict(config) if is_dataclass(config) and not isinstance(config, type) else config
+
+
+def _stream_inputs(streams: Any, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+    if not isinstance(streams, Mapping):
+        raise TypeError(f"streams is a {type(streams).__name__}, expected a dict by the streams' names")
+    inputs = {}
+    for stream, array in _arrays(streams).items():
+        name, dtype = (f"{stream}/send", "bool") if array.dtype == bool else (f"{stream}/send_bytes", "int32")
+        inputs[name] = _cast(name, array if array.ndim else np.full(shape, array), dtype)
+    return inputs
 
 
 def _parameter(name: str, value: Any) -> Any:

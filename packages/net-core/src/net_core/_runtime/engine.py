@@ -8,6 +8,7 @@ import torch
 
 from net_core._config.checks import check_choice, check_whole
 from net_core._config.config import NRConfig
+from net_core._config.streams import named
 from net_core._lanes.backends.launch import Kernel, Tensors
 from net_core._model.spec import make_spec
 from net_core._runtime import backends
@@ -124,6 +125,10 @@ class BareEngine:
             if name not in self.inputs:
                 if name in INPUTS:
                     raise ValueError(f"{name} needs a downlink: use NRConfig(downlink=True)")
+                stream, _, port = str(name).rpartition("/")
+                if stream and port in ("send", "send_bytes"):
+                    named("a key of streams", stream, {x.name: x for x in self.config.streams})
+                    raise ValueError(f"stream {stream!r} has no size_bytes, so it takes sizes and not bools")
                 check_choice("an input's name", name, self.inputs)
         if ("poses" in names) == ("snr_db" in names):
             raise ValueError(f"pass either poses or snr_db, got {'both' if 'poses' in names else 'neither'}")
