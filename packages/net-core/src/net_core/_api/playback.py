@@ -22,8 +22,8 @@ class Playback:
 
     At the recording's level and config, these are the bits that the recorded run saw. At others, the run has
     the same inputs, seeds, resets and `randomize` calls. Queues do not carry over there: where the recording
-    starts or loads a state in mid-episode, that episode starts again. Inputs that only the recording's
-    level has are left out.
+    starts or loads a state in mid-episode, that episode starts again. Inputs of a level or a stream
+    that only the recording has are left out.
 
     A recording of an older revision of the level's model reruns on today's, with a warning. Its first state
     migrates as a checkpoint does.
@@ -69,6 +69,8 @@ class Playback:
             differences(config_to_dict(own), config_to_dict(config))
         )
         self._foreign = self._recorded.spec.level.ports(own).inputs.keys() - self.engine.inputs.keys()
+        for name in {stream.name for stream in own.streams} - {stream.name for stream in config.streams}:
+            self._foreign |= {f"{name}/send", f"{name}/send_bytes"}
         self._older = header.revision < self._recorded.spec.level.revision
         if self._older and self.engine.level == header.level:
             revisions.warn(

@@ -89,7 +89,9 @@ def from_plain(
         if depth > _MAX_DEPTH:
             raise ValueError(f"{name.partition('[')[0]} is nested over {_MAX_DEPTH} deep")
         if isinstance(value, list | tuple):
-            return tuple(convert(kinds, x, None, f"{name}[{i}]", depth + 1) for i, x in enumerate(value))
+            return tuple(
+                convert(kinds, x, _namesake(x, old), f"{name}[{i}]", depth + 1) for i, x in enumerate(value)
+            )
         if isinstance(value, str):
             if value.lower() == NONE and NoneType in kinds:
                 return None
@@ -105,6 +107,16 @@ def from_plain(
         # The site's base stations replace the inherited one.
         base = replace(base, radio=replace(base.radio, gnb_position_m=RadioConfig.gnb_position_m))
     return build(root, settings, base, "")
+
+
+def _namesake(item: Any, base: Any) -> Any:
+    """The group in the base's list that has this item's name, and that it starts from."""
+    name = item.get("name") if isinstance(item, Mapping) and isinstance(base, tuple) else None
+    return (
+        next((old for old in base if getattr(old, "name", None) == name), None)
+        if isinstance(name, str)
+        else None
+    )
 
 
 class Difference(NamedTuple):
@@ -171,6 +183,8 @@ def _unknown(root: type, section: type, prefix: str, name: Any) -> str:
 
 def _without_later_features(section: type, settings: Any) -> Any:
     """Drop the settings that this release lacks, where they are None and so were not in use."""
+    if isinstance(settings, list):
+        return [_without_later_features(section, x) if isinstance(x, Mapping) else x for x in settings]
     if not isinstance(settings, Mapping):
         return settings
     kinds = _kinds(section)

@@ -26,6 +26,8 @@ _NEVER_DIFFER = {
     "queue_policy",
     "timeout_ms",
     "downlink",
+    "streams",
+    "edge",
     "site",
 }
 

@@ -67,7 +67,10 @@ def migrated(schema: Schema, saved: Mapping[str, np.ndarray], revision: int, num
     except (LookupError, ValueError) as error:
         raise ValueError(f"the saved state is of another config: migrating it met {error!r}") from error
     # Where these differ, it is not the model that has changed: messages or attachment would be lost.
-    needed = {*IDENTITY, *(name for name in (*fields, *schema.fields) if name.endswith(".queued"))}
+    needed = {
+        *IDENTITY,
+        *(name for name in (*fields, *schema.fields) if name.endswith((".queued", "/queued"))),
+    }
     needed |= fields.keys() & {"serving_cell"}
     if odd := needed - (fields.keys() & schema.fields.keys()):
         raise ValueError(f"the saved state is of another config: only one side has {', '.join(sorted(odd))}")
