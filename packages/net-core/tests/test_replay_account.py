@@ -195,6 +195,7 @@ def test_each_wait_goes_to_its_cause():
     result = account.account_for(journey, level_named("L2").explain(NRConfig(), True))
     assert result.spent_us == {
         account.BEHIND: 2500 + 7500,  # and then until the failed block of that message expires
+        account.OTHERS: 0,
         account.REQUEST: 0,
         account.GRANTS: 2000,
         account.AIR: 1000,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from net_core._config.streams import StreamConfig
-from net_core._lanes import Array, Machine, Num, Value, Var, where
+from net_core._lanes import Array, Machine, Num, Value, Var, to_int, where
 from net_core._model.clock import STEP_MASK, Clock
 from net_core._model.counters import count
 from net_core._model.traffic.ages import Ages, Ending
@@ -104,7 +104,7 @@ class Queue:
 
     def admit(self, offer: Offer, welcome: Value | bool = True) -> Value:
         """Queue a message's bytes for the radio, and return whether it was accepted."""
-        last_start = self._last_start
+        last_start, waiting = self._last_start, self._k.lift(False, bool)
         if last_start is not None:
             waiting = offer.made & welcome & (self.length > self.through) & (last_start - self.sent >= 0)
             self.length.add(-1, waiting)
@@ -113,7 +113,7 @@ class Queue:
         start = self.tail.now
         accepted = self._append(offer, start + offer.size_bytes, False, welcome)
         self.tail.add(offer.size_bytes, accepted)
-        self._note(offer, accepted=accepted, start=start, end=self.tail)
+        self._note(offer, accepted, start=start, end=self.tail, replaces=waiting)
         self._next_end.set(self.tail, accepted & (self.length == self.through + 1))
         if last_start is not None:
             last_start.set(start, accepted)
@@ -122,10 +122,11 @@ class Queue:
     def dispatch(self, offer: Offer, arrival_us: Num, lost: Value | bool = False) -> None:
         """Send a message past the radio, with its fate already decided."""
         accepted = self._append(offer, arrival_us, lost, True)
-        self._note(offer, accepted=accepted, start=self.tail, end=self.tail + offer.size_bytes)
+        self._note(offer, accepted, start=self.tail, end=self.tail + offer.size_bytes)
         self.through.set(self.length)
 
-    def _note(self, offer: Offer, **fate: Value) -> None:
+    def _note(self, offer: Offer, accepted: Value, **fate: Value) -> None:
+        fate |= {"accepted": accepted, "place": self.length - to_int(accepted)}
         captured_us = self.ages.captured_us(Message(offer.stamp, self.tail, self._k.lift(offer.detail, int)))
         capture = {"age_steps": offer.stamp.age_steps(self._clock.step), "captured_us": captured_us}
         with self._k.namespace(self._prefix):
@@ -204,6 +205,8 @@ class Queue:
             expired.add(1, ~stays & ~due & ~stamp.lost)
             self.floor.set(end, ~stays & ~through)
             ages.see(message, arrives)
+            with k.namespace(self._prefix):
+                k.note("settle", arrives=arrives, stays=stays, lost=stamp.lost, end=end)
             if log:
                 self._log(log, place, message, arrives)
 

@@ -5,13 +5,15 @@ The exit status is 1 if it differs.
 
 import argparse
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from net_core._api.playback import Playback
-from net_core._config.checks import check_whole
+from net_core._config.checks import check_number, check_whole
 from net_core._config.config import NRConfig
+from net_core._config.streams import named
 from net_core._config.toml import load_config
 from net_core._model.registry import REGISTERED
 from net_core._storage.revisions import RevisionWarning
@@ -19,6 +21,7 @@ from net_core._tools.cli._picture import check_picture, save_picture
 from net_core._tools.explain.account import story
 from net_core._tools.explain.difference import first_difference
 from net_core._tools.explain.journey import Sender, Slowest, follow
+from net_core._tools.explain.round_trip import follow_round_trip, round_trip_story
 from net_core._tools.explain.series import Rerun, Series, delay_quantile_s
 from net_wire import FormatError
 
@@ -35,6 +38,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--env", type=int, help="that robot's environment (0)")
     add("--step", type=int, help="the step of the recording that captured the message (the slowest one's)")
     add("--downlink", action="store_true", help="explain a message to the robot")
+    add("--stream", help="explain a message of this stream, or for the edge's replies a whole round trip")
+    add("--offset-ms", type=float, help="of several messages in --step, the one captured nearest to this (0)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -80,13 +85,14 @@ def run(args: argparse.Namespace) -> int:
         if chosen._older:
             print(_revision_note(chosen, differs=difference is not None))
         for label, rerun in reruns.items():
-            for direction, series in rerun.by_direction.items():
-                print(f"{label}, {direction}: {_summary(series)}")
+            print(*(f"{label}, {line}" for line in _summaries(rerun)), sep="\n")
     try:
         if damage:
             raise damage
         if sender and slowest:
-            _explain(chosen, sender, slowest.step if args.step is None else args.step, steps)
+            asked = args.step, 1000 * (args.offset_ms or 0)
+            capture, offset_us = (slowest.step, slowest.offset_us) if args.step is None else asked
+            _explain(chosen, sender, capture, offset_us, steps)
     finally:  # last, so that no number is lost to it
         if steps and args.plot:
             from net_core._tools.explain.picture import draw
@@ -108,9 +114,17 @@ def _revision_note(playback: Playback, differs: bool) -> str:
 
 def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:
     engine = playback.engine
+    if args.offset_ms is not None:
+        check_number("--offset-ms", args.offset_ms, 0, engine.config.control_step_ms)
+        if args.step is None or args.stream is None:
+            raise ValueError(
+                "--offset-ms chooses among the messages of one --step and --stream, and needs both"
+            )
     if args.robot is None:
-        if args.env is not None or args.step is not None or args.downlink:
-            raise ValueError("--env, --step and --downlink choose a message to explain, and need --robot")
+        if args.env is not None or args.step is not None or args.downlink or args.stream is not None:
+            raise ValueError(
+                "--env, --step, --downlink and --stream choose a message to explain, and need --robot"
+            )
         return None
     if REGISTERED[engine.level].serve is None:
         raise ValueError(f"level {engine.level!r} carries no messages to explain: pass another --level")
@@ -118,30 +132,59 @@ def _sender(args: argparse.Namespace, playback: Playback) -> Sender | None:
         raise ValueError("--downlink needs a recording with a downlink")
     env = check_whole("--env", args.env or 0, 0, engine.num_envs - 1)
     robot = check_whole("--robot", args.robot, 0, engine.num_robots - 1)
-    return Sender(env, robot, "downlink" if args.downlink else "uplink")
+    if args.stream is None:
+        return Sender(env, robot, "downlink" if args.downlink else "uplink")
+    stream = named("--stream", args.stream, {stream.name: stream for stream in engine.config.streams})
+    if args.downlink and stream.direction != "downlink":
+        raise ValueError(f"--stream {stream.name} goes up: leave out --downlink")
+    return Sender(env, robot, stream.direction, stream.name)
 
 
-def _summary(series: Series) -> str:
+def _summaries(rerun: Rerun) -> Iterator[str]:
+    flows, engine = rerun.flows(), rerun.engine
+    for name, series in (rerun.by_direction | rerun.by_stream).items():
+        parts = _deliveries(series) if name in flows else []
+        if "airtime_s" in series and (available_s := series["available_s"].sum()):
+            shares = np.ravel(series["airtime_s"].sum(0) / available_s)
+            parts.append(f"{' / '.join(f'{share:.1%}' for share in shares)} of the carrier granted")
+        if parts:
+            yield f"{name}: {', '.join(parts)}"
+    if engine.config.edge is not None and "busy_s" in (edge := rerun.edge):
+        answered, dropped = edge["delivered"].sum(), edge["refused"].sum() + edge["expired"].sum()
+        had_s = (
+            edge.steps * engine.config.control_step_ms / 1000 * engine.num_envs * engine.config.edge.workers
+        )
+        started = edge["started"].sum()
+        wait = f"mean wait {1000 * edge['wait_s'].sum() / started:.1f} ms, " if started else ""
+        busy = f"workers {min(edge['busy_s'].sum() / had_s, 1):.1%} busy"  # a batch counts whole as it starts
+        yield f"edge: {answered:,.0f} answered, {dropped:,.0f} dropped, {wait}{busy}"
+
+
+def _deliveries(series: Series) -> list[str]:
     delays = series["delays"].sum(0)
     parts = [f"{delays.sum():,.0f} delivered"]
     if delays.any():
         median, high = (1000 * delay_quantile_s(delays, share) for share in (0.5, 0.95))
         parts.append(f"delay {median:.1f} ms (median) and {high:.1f} ms (95th percentile)")
-    parts.append(f"mean age {1000 * series['aoi_s'].sum() / series.steps:.1f} ms")
-    if "airtime_s" in series and (available_s := series["available_s"].sum()):
-        shares = np.ravel(series["airtime_s"].sum(0) / available_s)
-        parts.append(f"{' / '.join(f'{share:.1%}' for share in shares)} of the carrier granted")
-    return ", ".join(parts)
+    return [*parts, f"mean age {1000 * series['aoi_s'].sum() / series.steps:.1f} ms"]
 
 
-def _explain(playback: Playback, sender: Sender, capture: int | None, steps: int) -> None:
-    whose = f"{sender.direction} message of robot {sender.robot} in environment {sender.env}"
+def _explain(playback: Playback, sender: Sender, capture: int | None, offset_us: float, steps: int) -> None:
+    level, config = playback.engine.level, playback.engine.config
+    is_reply = config.edge is not None and sender.stream == config.edge.reply
+    what = "round trip" if is_reply else f"{sender.stream or sender.direction} message"
+    whose = f"{what} of robot {sender.robot} in environment {sender.env}"
+    streams = ", ".join(stream.name for stream in config.streams if sender.stream is None)
+    hint = f" For one of {streams}, pass --stream." if streams else ""
     if capture is None or not steps:
-        print(f"\nNo {whose} was captured and delivered. Choose one that was not with --step.")
+        print(f"\nNo {whose} was captured and delivered. Choose one that was not with --step.{hint}")
         return
-    journey = follow(playback, sender, check_whole("--step", capture, 0, steps - 1))
-    if journey is None:
-        raise ValueError(f"step {capture} has no {whose}")
-    engine = playback.engine
-    print(f"\nThe {whose} from step {capture}, at {engine.level}:")
-    print(*story(journey, engine.level, engine.config, sender.direction == "uplink"), sep="\n")
+    check_whole("--step", capture, 0, steps - 1)
+    if is_reply and (trip := follow_round_trip(playback, sender, capture, offset_us)):
+        journey, lines = trip.request, round_trip_story(trip, level, config)
+    elif not is_reply and (found := follow(playback, sender, capture, offset_us)):
+        journey, lines = found, story(found, level, config, sender.direction == "uplink")
+    else:
+        raise ValueError(f"step {capture} has no {whose}{hint and '.'}{hint}")
+    instant = f", {journey.captured_us / 1000:.3f} ms into it" if journey.captured_us else ""
+    print(f"\nThe {whose} from step {capture}{instant}, at {level}:", *lines, sep="\n")

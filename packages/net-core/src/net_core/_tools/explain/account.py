@@ -9,8 +9,9 @@ from net_core._config.config import NRConfig
 from net_core._model.registry import MacTiming, level_named
 from net_core._tools.explain.journey import Event, Journey
 
-BEHIND, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, OUTAGE, LATENCY = CAUSES = (
+BEHIND, OTHERS, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, OUTAGE, LATENCY = CAUSES = (
     "behind earlier messages",
+    "behind the robot's other streams",
     "request, up to the grant",
     "waiting for slots and grants",
     "first transmissions",
@@ -20,7 +21,7 @@ BEHIND, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, OUTAGE, LATENCY = CAUSES = (
     "processing and core network",
 )
 _OFF_THE_AIR = HANDOVER, OUTAGE
-_EARLIER = "sends a block of earlier messages:"
+_EARLIER, _OTHER = "sends a block of earlier messages:", "sends a block of its other streams:"
 
 
 @dataclass
@@ -35,6 +36,11 @@ class Account:
         self.spent_us[cause] += until_us - self.now_us
         self.now_us = until_us
 
+    def tally(self, at_us: int, text: str, blocks: int) -> None:
+        """One line for all blocks of a kind, at the time of the last."""
+        self.lines = [line for line in self.lines if not line[1].startswith(text)]
+        self.lines.append((at_us, f"{text} {blocks:,} so far"))
+
 
 def account_for(journey: Journey, timing: MacTiming) -> Account:
     """Each wait belongs to the block that ends it. The engine's own figure for the delay plays no part."""
@@ -48,6 +54,7 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
         released = end_us > whole_us
 
     account, sent, waiting, earlier_blocks = Account(), -journey.ahead_bytes, None, 0
+    other_slots_us: set[int] = set()
 
     def unfinished() -> str:
         if released and account.now_us > blocks[-1].at_us:
@@ -56,6 +63,8 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
 
     for event in (event for event in journey.events if event.at_us < end_us + released):
         at_us, name, values = event
+        if name == "request" and values.get("rival", 0) < 0 and account.now_us:
+            continue  # a block has reported its bytes since, so it is a higher priority that asks
         if name == "request" and sent >= 0:
             account.lines.append((at_us, "asks for a grant"))
             waiting = waiting or REQUEST
@@ -65,6 +74,14 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             account.spend(unfinished(), max(at_us, account.now_us))
             waiting, text = _off_the_air(event)
             account.lines.append((at_us, text))
+        elif name == "other block" and sent < journey.size_bytes and at_us not in other_slots_us:
+            other_slots_us.add(at_us)
+            account.spend(
+                waiting or (OTHERS if values["rival"] <= 0 else unfinished()), max(at_us, account.now_us)
+            )
+            account.spend(OTHERS, min(at_us + timing.slot_us, end_us))
+            account.tally(at_us, _OTHER, len(other_slots_us))
+            waiting = None
         elif _holds_up(event, journey):
             start = values["start"]
             end = values.get("end", start + values["payload_bytes"])
@@ -72,12 +89,11 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             cause = BEHIND if end <= 0 else REPEATS if again else AIR
             account.spend((waiting or GRANTS) if cause == AIR or waiting in _OFF_THE_AIR else cause, at_us)
             account.spend(cause, min(at_us + timing.slot_us, end_us))
-            text = _block_text(values, again, start, end, journey.size_bytes)
-            if cause == BEHIND and sent < 0:  # one line for all that go before its own first byte
+            if cause == BEHIND and sent < 0:  # those that go before its own first byte
                 earlier_blocks += 1
-                account.lines = [line for line in account.lines if not line[1].startswith(_EARLIER)]
-                text = f"{_EARLIER} {earlier_blocks:,} so far"
-            account.lines.append((at_us, text))
+                account.tally(at_us, _EARLIER, earlier_blocks)
+            else:
+                account.lines.append((at_us, _block_text(values, again, start, end, journey.size_bytes)))
             sent, waiting = max(sent, end), None
     if released:
         account.lines.append((end_us, "the receiver stops waiting for an earlier message"))
@@ -87,8 +103,8 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
 
 
 def _end_us(journey: Journey, timing: MacTiming | None) -> int:
-    """Of a message that was not delivered."""
-    return timing.timeout_us if timing and timing.timeout_us and journey.fate == "expired" else journey.end_us
+    timeout_us = timing and timing.timeout_us if journey.timeout_us is None else max(journey.timeout_us, 0)
+    return timeout_us if timeout_us is not None and journey.fate == "expired" else journey.end_us
 
 
 def _off_the_air(event: Event) -> tuple[str, str]:
@@ -119,30 +135,34 @@ def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_b
         layers = ", 2 layers" * block["two_layers"]
         radio = f", {block['prbs']} PRBs, MCS {block['mcs']}{layers}, SINR {sinr_db:.1f} dB"
     kind, result = "resends" if again else "sends", "decoded" if block["decoded"] else "FAILED"
-    return f"{kind} {whose} in a block of {block['payload_bytes']:,} B{radio}: {result}"
+    size = "shared with other streams" if block.get("shared") else f"of {block['payload_bytes']:,} B"
+    return f"{kind} {whose} in a block {size}{radio}: {result}"
+
+
+def timed(us: int, text: str) -> str:
+    return f"{us / 1000:10.3f} ms  {text}"
 
 
 def story(journey: Journey, level: str, config: NRConfig, uplink: bool) -> Iterator[str]:
     """The lines to print."""
     if journey.fate == "refused":
-        yield f"It was refused, with {journey.ahead} of the queue's {config.queue_depth} places taken."
+        yield f"It was refused, with {journey.ahead} of the queue's {journey.depth} places taken."
         return
     explain = level_named(level).explain
     timing = None if isinstance(explain, str) else explain(config, uplink)
     headers = " with headers" if timing and timing.adds_headers else ""
-    size = f"It has {journey.size_bytes:,} B{headers}. " * (journey.size_bytes > 0)
     unsent = f", with {journey.ahead_bytes:,} B not yet sent" if journey.ahead_bytes else ""
-    yield f"{size}Earlier messages in the queue: {journey.ahead}{unsent}."
+    yield f"It has {journey.size_bytes:,} B{headers}. Earlier messages in the queue: {journey.ahead}{unsent}."
     if timing:
         account = account_for(journey, timing)
-        yield from ("", *(f"{at_us / 1000:10.3f} ms  {text}" for at_us, text in account.lines), "")
-        yield from (f"{us / 1000:10.3f} ms  {cause}" for cause, us in account.spent_us.items() if us)
-        yield from (f"{account.now_us / 1000:10.3f} ms  in all", "")
+        yield from ("", *(timed(*line) for line in account.lines), "")
+        yield from (timed(us, cause) for cause, us in account.spent_us.items() if us)
+        yield from (timed(account.now_us, "in all"), "")
     else:
         yield f"Level {level} has no MAC to explain: {explain}."
     after = f"after {_end_us(journey, timing) / 1000:.3f} ms"
     yield {
-        "delivered": f"It was delivered after {journey.delay_s * 1000:.3f} ms.",
+        "delivered": f"It was delivered {after}.",
         "expired": f"It expired {after}.",
         "lost": f"It was lost, and left the queue {after}.",
         "replaced": f"A newer message replaced it {after}.",

@@ -14,17 +14,25 @@ PANELS = ("Delay (ms)", "Age of information (ms)", "Load: messages queued", "Loa
 
 
 def draw(reruns: Mapping[str, Rerun], title: str) -> Figure:
-    """A column for each direction, and a colour for each run."""
-    directions = list(dict.fromkeys(name for rerun in reruns.values() for name in rerun.by_direction))
+    """A column for each direction or stream, and a colour for each run."""
+    flows = list(dict.fromkeys(name for rerun in reruns.values() for name in rerun.flows()))
     rows = 3 + any("airtime_s" in rerun.by_direction["uplink"] for rerun in reruns.values())
-    figure = Figure(figsize=(3 + 5.5 * len(directions), 2.2 * rows + 0.6), layout="constrained")
-    grid = figure.subplots(rows, len(directions), sharex=True, squeeze=False)
-    for column, direction in zip(grid.T, directions, strict=True):
+    figure = Figure(
+        figsize=(3 + min(5.5 * len(flows), 3 + 4 * len(flows)), 2.2 * rows + 0.6), layout="constrained"
+    )
+    grid = figure.subplots(rows, len(flows), sharex=True, squeeze=False)
+    for column, flow in zip(grid.T, flows, strict=True):
         for (label, rerun), colour in zip(reruns.items(), COLOURS, strict=False):
-            if direction in rerun.by_direction:
-                _curves(list(column), rerun.by_direction[direction], label, colour)
+            if (series := rerun.flows().get(flow)) is not None:
+                direction = rerun.direction(flow)
+                _curves(list(column), series, rerun.by_direction[direction], label, colour)
         for axes, panel in zip(column, PANELS, strict=False):
-            axes.set_title(f"{panel}, {direction}", loc="left", fontsize=10, fontweight="bold")
+            axes.set_title(
+                f"{panel}, {direction if panel == PANELS[-1] else flow}",
+                loc="left",
+                fontsize=10,
+                fontweight="bold",
+            )
             axes.set_ylim(bottom=0)
             axes.spines[["top", "right"]].set_visible(False)
         column[-1].set_xlabel("Step of the recording")
@@ -37,7 +45,7 @@ def draw(reruns: Mapping[str, Rerun], title: str) -> Figure:
     return figure
 
 
-def _curves(panels: list[Axes], series: Series, run: str, colour: str) -> None:
+def _curves(panels: list[Axes], series: Series, carrier: Series, run: str, colour: str) -> None:
     steps = series["steps"]
     middles = steps.cumsum() - (steps + 1) / 2
 
@@ -52,7 +60,7 @@ def _curves(panels: list[Axes], series: Series, run: str, colour: str) -> None:
     line(1, 1000 * series["aoi_s"] / steps, "mean")
     line(1, 1000 * series["worst_aoi_s"] / steps, "a fleet's worst", ":")
     line(2, series["queued"] / steps, "in a fleet")
-    if "airtime_s" in series:
-        available_s = np.where(series["available_s"] > 0, series["available_s"], np.nan)
-        for cell, share in enumerate((series["airtime_s"] / available_s).T):
+    if "airtime_s" in carrier:
+        available_s = np.where(carrier["available_s"] > 0, carrier["available_s"], np.nan)
+        for cell, share in enumerate((carrier["airtime_s"] / available_s).T):
             line(3, 100 * share, f"cell {cell}", CELL_STYLES[cell % len(CELL_STYLES)])

@@ -10,6 +10,7 @@ from net_wire import Step
 
 MAX_ROWS = 256
 DELAYS_S = np.geomspace(1e-5, 1e3, 1851)  # a histogram's edges, 1% apart
+_EDGE_COUNTERS = "delivered", "refused", "expired", "wait_s", "busy_s"
 
 
 class Series:
@@ -46,30 +47,54 @@ def delay_quantile_s(counts: np.ndarray, share: float) -> np.ndarray:
 
 
 class Rerun:
-    """Iterating steps a playback with `messages=True`, and fills a series for each direction."""
+    """Iterating steps a playback with `messages=True`, and fills its series.
+
+    Attributes:
+        by_direction: Each direction's carrier, and the messages of `send` or `dl_send`.
+        by_stream: The messages of each named stream.
+        edge: The server's counters, if there is one.
+    """
 
     def __init__(self, playback: Playback) -> None:
         self.playback, self.engine = playback, playback.engine
         directions = [name for name, prefix in PREFIXES.items() if f"{prefix}aoi_s" in self.engine.outputs]
         self.by_direction = {direction: Series() for direction in directions}
+        self.by_stream = {stream.name: Series() for stream in self.engine.config.streams}
+        self.edge = Series()
+
+    def flows(self) -> dict[str, Series]:
+        """By direction or stream. Beside named streams, a direction's own counts only if it has a use."""
+        used = {name: x for name, x in self.by_direction.items() if x["delays"].any() or x["queued"].any()}
+        return (used if self.by_stream else self.by_direction) | self.by_stream
+
+    def direction(self, flow: str) -> str:
+        return self.engine.config.stream(flow).direction if flow in self.by_stream else flow
 
     def __iter__(self) -> Iterator[tuple[Step, dict[str, np.ndarray]]]:
         playback = self.playback
         for step, inputs in playback._prepared():
-            before, episode = self._airtimes_s(), playback._field("episode").numpy(force=True).copy()
+            before, episode = self._totals(), playback._field("episode").numpy(force=True).copy()
             tensors = self.engine._empty_outputs()
             self.engine.launch(playback.state, inputs, tensors)
             outputs = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
             continues = (playback._field("episode").numpy(force=True) == episode)[:, None]
-            used = {key: (x - before[key] * continues).sum(0) for key, x in self._airtimes_s().items()}
+            used = {key: (x - before[key] * continues).sum(0) for key, x in self._totals().items()}
             for direction, series in self.by_direction.items():
                 load = {name: amount for (of, name), amount in used.items() if of == direction}
                 series.add(**_amounts(outputs, PREFIXES[direction]), **load)
+            for stream, series in self.by_stream.items():
+                series.add(**_amounts(outputs, f"{stream}/"))
+            self.edge.add(**{name: amount.sum() for (of, name), amount in used.items() if of == "edge"})
             yield step, outputs
 
-    def _airtimes_s(self) -> dict[tuple[str, str], np.ndarray]:
-        """At L2, what each cell has granted in this episode, [E, C], and what it had to give, [E, 1]."""
+    def _totals(self) -> dict[tuple[str, str], np.ndarray]:
+        """This episode's: the airtime that L2's cells granted, [E, C], and had, [E, 1], and the server's."""
         state, totals = self.playback.state, {}
+        if self.engine.config.edge is not None:
+            counters = self.engine.counters(state)
+            totals = {("edge", x): counters[f"edge/{x}"] for x in _EDGE_COUNTERS if f"edge/{x}" in counters}
+            if totals:
+                totals["edge", "started"] = counters["edge/delivered"] + self.playback._field("edge.started")
         for direction, name in self.playback._schema.role("available airtime").items():
             totals[direction, "airtime_s"] = self.engine.cell_counters(state)[
                 f"{PREFIXES[direction]}airtime_s"

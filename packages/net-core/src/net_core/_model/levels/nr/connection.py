@@ -115,6 +115,10 @@ class Connection:
             return None
         resume_us = maximum(ends_us[0], ends_us[-1])
         self.on_air.set(self._direction.healthy & (now_us >= resume_us))
+        outage = self._outages is not None and resume_us == self._outages.end_us
+        self._direction.k.note(
+            "off the air", now_us < resume_us, now_us=now_us, until_us=resume_us, outage=outage
+        )
         return minimum(where(now_us < resume_us, resume_us, NEVER_US), minimum(next_us[0], next_us[-1]))
 
     def _measure(self, uplink_snr: Value, sights: Value) -> None:
