@@ -66,6 +66,11 @@ def awkward(inputs, t, source, config):
     return inputs
 
 
+def is_fast(net):
+    uncaptured = net.backend == "graph" and net._schema.spec.program.open_ended
+    return net.backend != "reference" and not uncaptured
+
+
 def joined(batches):
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 
@@ -102,7 +107,7 @@ def compare(assert_same_bits):
             form = tuple((name, x.shape) for name, x in inputs[t].items())
             batches.setdefault(t if t < LONE_STEPS else form, []).append(t)
             # Uncaptured, the reference is slow on a GPU. The graph backend replays its very kernels.
-            for net in (net for net in rest if t < 3 or net.backend != "reference"):
+            for net in (net for net in rest if t < 3 or is_fast(net)):
                 assert_same_bits(step(net, inputs[t]), outputs[t], f"on {net.backend} in step {t}")
                 assert_same_bits(net.state, states[t + 1], f"on {net.backend} in step {t}")
 

@@ -37,7 +37,7 @@ CONFIGS = {  # by fleet size, so that each level meets each option
 
 
 @pytest.mark.parametrize("robots", CONFIGS)
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("level", [level for level in LEVELS if level != "WIFI"])  # see test_wifi_backends.py
 def test_backends_agree_through_random_resets(compare, level, robots):
     compare(level, for_level(level, CONFIGS[robots]), robots, steps=20 if robots == 1024 else 300)
 

@@ -22,6 +22,7 @@ from net_core import (
     PhyConfig,
     RadioMap,
     SiteConfig,
+    WifiConfig,
     presets,
 )
 from net_core._config.setting import Settings
@@ -30,10 +31,10 @@ from net_core._lanes.backends.triton_source import Tiling, kernel_source
 from net_core._model.levels.nr.frame import pattern_of
 from net_core._model.spec import make_spec
 
-ANY_CHANGE = {"queue_depth", "harq_processes", "rx_antennas", "layers", "users"}
+ANY_CHANGE = {"queue_depth", "harq_processes", "rx_antennas", "layers", "users", "spatial_streams"}
 ON_OR_OFF = {"configured_grant_period_ms", "outage_rate_hz", "link_failure_db", "p0_dbm", "robot_loss_db"}
 DELAY_STAGES = {"rate_mbps", "correlation_ms", "burst_ms"}
-ON_OR_OFF |= DELAY_STAGES
+ON_OR_OFF |= DELAY_STAGES | {"rts_threshold_bytes"}
 
 SMALL = NRConfig(control_step_ms=20, downlink=True, carrier=CarrierConfig(bandwidth_mhz=10))
 GNBS_M = (10, 10, 8), (60, 20, 8)
@@ -69,6 +70,12 @@ BASES = {
             model="InF-DH",
             obstacles=(RACK,),
             robot_loss_db=5,
+        ),
+    ),
+    "access points": (
+        "WIFI",
+        replace(
+            in_site(NRConfig(), radio_map=MAP), wifi=WifiConfig(channels=(1, 1), rts_threshold_bytes=100)
         ),
     ),
     "streets": ("L2", in_site(SMALL, model="UMa")),
@@ -198,6 +205,8 @@ def test_the_listed_settings_do_compile_and_the_manual_names_them(name):
     config = replace(config, phy=PhyConfig(rx_antennas=2))
     if name in DELAY_STAGES:
         level, config = BASES["L0"]
+    if name in ("spatial_streams", "rts_threshold_bytes"):
+        level, config = "WIFI", NRConfig(wifi=WifiConfig(fading=True))
     path = next(path for path in places(config) if name_of(path) == name)
     other = changed(level, config, path, "up") or changed(level, config, path, "down")
     assert source(level, other) != source(level, config)

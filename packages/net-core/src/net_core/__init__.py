@@ -20,6 +20,7 @@ from net_core._config.site import BackgroundConfig, SiteConfig
 from net_core._config.streams import EdgeConfig, StreamConfig
 from net_core._config.toml import load_config, save_config
 from net_core._config.trace import Trace
+from net_core._config.wifi import WifiConfig
 from net_core._model.levels import LEVELS
 from net_core._model.registry import level_summaries
 from net_core._runtime.backends import BACKENDS
@@ -55,6 +56,7 @@ __all__ = [
     "StackConfig",
     "StreamConfig",
     "Trace",
+    "WifiConfig",
     "config_from_dict",
     "config_to_dict",
     "level_summaries",

@@ -14,6 +14,7 @@ from net_core._config.streams import MAX_MESSAGE_BYTES as MAX_MESSAGE_BYTES
 from net_core._config.streams import MAX_QUEUE_DEPTH as MAX_QUEUE_DEPTH
 from net_core._config.streams import MAX_STREAMS, EdgeConfig, StreamConfig, named
 from net_core._config.trace import Trace
+from net_core._config.wifi import WifiConfig
 
 MAX_TIMEOUT_STEPS = 30_000  # capture steps are stored in 15 bits
 
@@ -42,9 +43,9 @@ class NRConfig(Settings):
         edge: A server that answers one of them with another.
         compatibility: "5g-lena" gives L2 that simulator's own rules and defects. Use it through
             `presets.lena()`.
-        site: Several cells, other channels and background users at L2. It adds the outputs `serving_cell`
-            and `handovers`.
         trace: The measured network that the level TRACE replays.
+        site: Several cells, other channels and background users at L2 and WIFI. It adds the outputs
+            `serving_cell` and `handovers`.
     """
 
     msg_sizes: tuple[int, ...] = setting((4000, 30000), _sizes)
@@ -62,6 +63,7 @@ class NRConfig(Settings):
     mac: MacConfig = setting(MacConfig(), instance(MacConfig), optional=True)
     stack: StackConfig = setting(StackConfig(), instance(StackConfig), optional=True)
     compatibility: Literal["5g-lena"] | None = setting(None, choice(None, "5g-lena"), optional=True)
+    wifi: WifiConfig = setting(WifiConfig(), instance(WifiConfig), optional=True)
     site: SiteConfig | None = setting(None, instance(SiteConfig), optional=True)
     trace: Trace | None = setting(None, instance(Trace), optional=True)
 
@@ -79,6 +81,7 @@ class NRConfig(Settings):
                 self.carrier._unread("with fading=False", "frequency_ghz")
         if self.site is not None:
             self._check_site(self.site)
+        self.wifi._check_site(self.site)
         if self.compatibility:
             if self.streams:
                 raise ValueError("compatibility='5g-lena' has one bearer each way, and takes no streams")

@@ -104,21 +104,32 @@ class Settings:
                     f"Leave it at {getattr(type(self), name)!r}"
                 )
 
+    def _only(self, names: Collection[str]) -> tuple[Self, list[str]]:
+        """A copy with all other settings at their defaults, and the names of those that were not."""
+        others = {x.name: x.default for x in fields(self) if x.name not in names}  # type: ignore[arg-type]
+        changed = [name for name, default in others.items() if getattr(self, name) != default]
+        return replace(self, **others), changed  # type: ignore[type-var]
+
     def _split(self, reads: Collection[str], downlink: bool) -> tuple[Self, list[str]]:
-        """A copy without what is ignored by a level that `reads` those optional settings, and the names."""
+        """A copy without what is ignored by a level that `reads` those optional settings, and the names.
+
+        "section.name" reads that setting of a section without the rest.
+        """
         changes: dict[str, Any] = {}
         ignored = []
         for spec in fields(self):  # type: ignore[arg-type]
             value = getattr(self, spec.name)
             if value == spec.default:
                 continue
-            read = not spec.metadata["optional"] or spec.name in reads
+            some = [name.partition(".")[2] for name in reads if name.startswith(f"{spec.name}.")]
+            read = not spec.metadata["optional"] or spec.name in reads or bool(some)
             if not read or spec.metadata["downlink"] > downlink:
                 changes[spec.name] = spec.default
                 ignored.append(spec.name + " without downlink=True" * read)
             elif isinstance(value, Settings):
+                value, unread = value._only(some) if some else (value, [])
                 changes[spec.name], inner = value._split(reads, downlink)
-                ignored += [f"{spec.name}.{name}" for name in inner]
+                ignored += [f"{spec.name}.{name}" for name in (*unread, *inner)]
             elif isinstance(value, tuple) and all(isinstance(item, Settings) for item in value):
                 parts = [item._split(reads, downlink) for item in value]
                 changes[spec.name] = tuple(kept for kept, _ in parts)

@@ -323,10 +323,12 @@ class Machine(ABC):
         first, last = (self.number(end) if resizable else end for end in (offset, words.size - 1))
         return Array(self, buffer, first, last, dtype)
 
-    def shared_table(self, name: str, values: Sequence[Any] | np.ndarray, dtype: type) -> Array:
+    def shared_table(
+        self, name: str, values: Sequence[Any] | np.ndarray, dtype: type, resizable: bool = False
+    ) -> Array:
         """A `table` for code that runs several times in a step, each time with the same values."""
         if self.prefix + name not in self._shared_tables:
-            self._shared_tables[self.prefix + name] = self.table(name, values, dtype)
+            self._shared_tables[self.prefix + name] = self.table(name, values, dtype, resizable)
         return self._shared_tables[self.prefix + name]
 
     def output(self, name: str) -> Array:

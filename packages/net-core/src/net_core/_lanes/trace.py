@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from net_core._lanes.machine import Array, Machine, Var
 from net_core._lanes.memory import Buffer, Layout
 from net_core._lanes.value import Num, Number, Scope, Value
+
+_MOST_BLIND_TURNS = 2048
 
 
 @dataclass(eq=False)
@@ -80,6 +83,15 @@ class Program:
             *self.inputs.values(),
             *self.outputs.values(),
         ]
+
+    @cached_property
+    def open_ended(self) -> bool:
+        """Whether it has a loop of events, whose limit is far too high to run to without asking the host."""
+        limits = [x.args[0] for x in walk(self.body) if x.op == "repeat" and x.detail and x.args]
+        return any(
+            (self.layout.numbers[x.detail] if x.op == "number" else x.detail) > _MOST_BLIND_TURNS
+            for x in limits
+        )
 
     def position(self, buffer: Buffer) -> int:
         """Its index in `buffers`. Kernels name a buffer by that, since its own name may be any text."""

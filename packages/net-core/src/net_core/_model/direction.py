@@ -41,7 +41,9 @@ class Direction:
         self.key = step.clock.key.fold(self._prefix + "link")
         self.episode_key = step.episode_key
         self.snr_db = budget.snr_db
-        if not self.uplink:
+        if not self.uplink and budget.downlink_gain_db is not None:
+            self.snr_db += budget.downlink_gain_db
+        elif not self.uplink:
             self.snr_db += where(step.healthy, parameters["gnb_power_dbm"] - parameters["tx_power_dbm"], 0.0)
         self.interference_db: Value | None = None
 

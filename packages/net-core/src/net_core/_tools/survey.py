@@ -37,7 +37,7 @@ def survey(config: NRConfig, points_m: np.ndarray, seed: int = 0) -> Survey:
         with k.holding():
             key = start_episode(k)
         parameters, pose_m = Parameters(k, key, declared), read_pose(k)
-        propagation = Propagation(k, config, site, parameters, key)
+        propagation = Propagation(k, config.carrier.frequency_ghz, site, parameters, key)
         stronger_db = parameters["gnb_power_dbm"] - parameters["tx_power_dbm"]
         for cell in k.loop(cells):
             snr_db, _, in_sight = propagation.to(cell, Route(pose_m, [k.lift(0.0, float)] * 3), alone=True)

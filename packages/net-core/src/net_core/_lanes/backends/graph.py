@@ -8,7 +8,10 @@ from net_core._lanes.trace import Program
 
 
 class GraphKernel(ReferenceKernel):
-    """Captures once for each set of input shapes. A graph holds addresses, so each step copies in and out."""
+    """Captures once for each set of input shapes. A graph holds addresses, so each step copies in and out.
+
+    An open-ended program cannot be captured, and runs as on the reference backend.
+    """
 
     def __init__(self, program: Program, num_robots: int, device: torch.device) -> None:
         super().__init__(program, num_robots, device)
@@ -24,6 +27,9 @@ class GraphKernel(ReferenceKernel):
 
     @torch.inference_mode()
     def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
+        if self.program.open_ended:
+            super().__call__(state, inputs, outputs)
+            return
         signature = tuple((name, tensor.shape, tensor.dtype) for name, tensor in inputs.items())
         with torch.cuda.device(self.device):
             if signature not in self._graphs:

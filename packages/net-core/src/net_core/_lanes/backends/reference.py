@@ -33,7 +33,7 @@ class TorchMachine(Machine):
     """Values are tensors of shape [], [E, 1] or [E, R].
 
     On the CPU it skips bodies that have no active lane. Elsewhere that test would be a host sync, so it
-    runs them all, masked.
+    runs them all, masked, unless the program is open-ended.
     """
 
     def __init__(self, program: Program, num_robots: int, tensors: Tensors, literal: Callable) -> None:
@@ -41,7 +41,7 @@ class TorchMachine(Machine):
         self._tensors, self._literal = tensors, literal
         device = tensors["env"].device
         self._shape = len(tensors["env"]), num_robots
-        self._skips = device.type == "cpu"
+        self._skips = device.type == "cpu" or program.open_ended
         self.robot = Value(self, int, Scope.ROBOT, torch.arange(num_robots, dtype=torch.int32, device=device))
 
     def _slots(self, buffer: Buffer) -> torch.Tensor:

@@ -19,7 +19,7 @@ def attach(step: Step) -> Budget:
     k, site, phy, length_us = step.k, step.config.site, step.config.phy, step.clock.length_us
     if site is None and phy.link_failure_db is None:
         return link_budget(step)
-    cells = measure(step)
+    cells = measure(step, step.config.carrier.frequency_ghz)
     serving, link_number = k.field("serving_cell", -1, "half"), k.field("link_number")
     pause_us = k.field("interruption_us")  # `NEVER_US` while the robot searches for a cell
     attached, earlier_resume_us = step.healthy & (serving >= 0), pause_us.now

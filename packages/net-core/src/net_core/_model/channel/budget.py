@@ -42,11 +42,15 @@ class Attachment(NamedTuple):
 
 
 class Budget(NamedTuple):
-    """The uplink SNR with all power in 10 PRBs, and the square of the distance moved in this step."""
+    """The uplink SNR with all power in 10 PRBs, and the square of the distance moved in this step.
+
+    A level with its own transmit powers says by how much the downlink is stronger.
+    """
 
     snr_db: Value
     moved_m2: Value
     attachment: Attachment | None = None
+    downlink_gain_db: Value | None = None
 
 
 class Route(NamedTuple):
@@ -96,7 +100,7 @@ class LogDistance:
     ) -> Value:
         """The mean over these shares of the route."""
         path = [[new + way * (1 - share) for new, way in zip(*route, strict=True)] for share in points]
-        distances_db = [to_db(maximum(_squared_distance(point, gnb), 1.0)) for point in path]
+        distances_db = [to_db(maximum(squared_distance(point, gnb), 1.0)) for point in path]
         loss_db = sum(distances_db[1:], distances_db[0]) * self._exponent * (0.5 / len(path))
         return self._clear_db - loss_db - self._shadowing(path, cell) * self._shadowing_db
 
@@ -150,6 +154,6 @@ def link_budget(step: Step) -> Budget:
     return Budget(snr_db.now, moved_m2.now)
 
 
-def _squared_distance(a: list[Value], b: list[Value]) -> Value:
+def squared_distance(a: list[Value], b: list[Value]) -> Value:
     x, y, z = (p - q for p, q in zip(a, b, strict=True))
     return x * x + y * y + z * z

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 from net_core._config.checks import check_items
 from net_core._config.config import NRConfig
 from net_core._config.parameters import Position, ends
-from net_core._config.site import SiteConfig, background_users, check_positions
-from net_core._lanes import Array, Machine, Value, to_int, where
-from net_core._lanes.draws import Key
+from net_core._config.site import background_users, check_positions
+from net_core._lanes import Array, Value, to_int, where
 from net_core._lanes.maths import from_db
 from net_core._model.channel.budget import Trail, budget_parameters, link_budget, read_pose
 from net_core._model.channel.propagation import Propagation
@@ -52,13 +51,15 @@ def site_parameters(config: NRConfig) -> list[Parameter]:
     ]
 
 
-def _place_users(k: Machine, site: SiteConfig, episode_key: Key, pose_m: list[Value]) -> list[Value]:
-    """`pose_m`, with the background users' own positions in their lanes."""
-    users = background_users(site)
+def positions(step: Step) -> list[Value]:
+    """The input `poses`, with the background users' own positions in their lanes."""
+    k, users, pose_m = step.k, background_users(step.config.site), read_pose(step.k)
     if not users:
         return pose_m
-    key = episode_key.fold("background").fold(k.robot)
-    spans = k.table("background_positions_m", [list(map(ends, user.position_m)) for user in users], float)
+    key = step.episode_key.fold("background").fold(k.robot)
+    spans = k.shared_table(
+        "background_positions_m", [list(map(ends, user.position_m)) for user in users], float
+    )
     low, high = ([spans[k.robot * 6 + (2 * axis + end)] for axis in range(3)] for end in (0, 1))
     return [
         where(k.robot < len(users), low[axis] + key.uniform(axis) * (high[axis] - low[axis]), pose_m[axis])
@@ -66,7 +67,7 @@ def _place_users(k: Machine, site: SiteConfig, episode_key: Key, pose_m: list[Va
     ]
 
 
-def measure(step: Step) -> Cells:
+def measure(step: Step, frequency_ghz: float) -> Cells:
     """A robot that sits the step out keeps its last measurements."""
     k, site = step.k, step.config.site
     count = len(site.gnb_positions_m) if site else 1
@@ -80,10 +81,10 @@ def measure(step: Step) -> Cells:
     began_db, ended_db = (
         k.array(f"cell_{name}_db", count, float) if count > 1 else None for name in ("began", "ended")
     )
-    trail, propagation = Trail(k), Propagation(k, step.config, site, step.parameters, step.episode_key)
+    trail, propagation = Trail(k), Propagation(k, frequency_ghz, site, step.parameters, step.episode_key)
     sights, best, moved_m2 = k.var(0), k.var(0), k.var(0.0)
     for _ in (k.when if site.channel.robot_loss_db else k.each)(step.healthy):
-        route, best_db = trail.route(_place_users(k, site, step.episode_key, read_pose(k))), k.var(-1e9)
+        route, best_db = trail.route(positions(step)), k.var(-1e9)
         for cell in k.loop(count):
             reception = propagation.to(cell, route)
             snrs.set(cell, from_db(reception.snr_db))

@@ -33,9 +33,28 @@ class Scattering(NamedTuple):
     rows_per_prb: float
 
 
-def scatterings(config: NRConfig) -> tuple[Scattering, ...]:
+class Band(NamedTuple):
+    """What fading needs to know of a radio."""
+
+    frequency_ghz: float
+    prb_hz: float
+    n_prb: int
+    antennas: int
+    min_speed_mps: float
+    delay_spread_ns: float | None
+
+
+def _carrier_band(config: NRConfig) -> Band:
+    carrier = config.carrier
+    width = 180e3 * 2**carrier.numerology, carrier_prbs(carrier)
+    return Band(
+        carrier.frequency_ghz, *width, config.phy.rx_antennas, carrier.min_speed_mps, carrier.delay_spread_ns
+    )
+
+
+def scatterings(config: NRConfig, band: Band | None = None) -> tuple[Scattering, ...]:
     """Out of sight, and in it if a link can be. A delay spread counts the direct path (TR 38.901, 7.7.6)."""
-    carrier, channel = config.carrier, config.site.channel if config.site else None
+    carrier, channel = band or _carrier_band(config), config.site.channel if config.site else None
     scenario = SCENARIOS.get(channel.model) if channel else None
 
     def scattering(in_sight: bool, rician_k: float) -> Scattering:
@@ -46,7 +65,7 @@ def scatterings(config: NRConfig) -> tuple[Scattering, ...]:
                 if scenario
                 else DEFAULT_DELAY_SPREAD_NS
             )
-        coherences = spread_ns * 1e-9 / multipath.spread_share(rician_k) * (180e3 * 2**carrier.numerology)
+        coherences = spread_ns * 1e-9 / multipath.spread_share(rician_k) * carrier.prb_hz
         return Scattering(rician_k, round(coherences * multipath.ROWS_PER_COHERENCE, 6))
 
     blocked = scattering(False, 0.0)
@@ -79,12 +98,21 @@ class Multipath:
 
     Args:
         key: The same for two directions that share a frequency, and in every step of an episode.
+        band: None is the NR carrier.
     """
 
-    def __init__(self, k: Machine, config: NRConfig, key: Key, moved_m2: Value, length_us: Value) -> None:
-        carrier, kinds = config.carrier, scatterings(config)
-        self._k, self._key, self._antennas = k, key, config.phy.rx_antennas
-        gains, means = _tables(kinds, carrier_prbs(carrier))
+    def __init__(
+        self,
+        k: Machine,
+        config: NRConfig,
+        key: Key,
+        moved_m2: Value,
+        length_us: Value,
+        band: Band | None = None,
+    ) -> None:
+        carrier, kinds = band or _carrier_band(config), scatterings(config, band)
+        self._k, self._key, self._antennas = k, key, carrier.antennas
+        gains, means = _tables(kinds, carrier.n_prb)
         with k.namespace(""):
             self._gains, self._means = (
                 k.shared_table("fading", gains, int),

@@ -23,7 +23,7 @@ def obstruction_db(
 
 def _through_boxes_db(k: Machine, boxes: tuple[Box, ...], point: list[Value], way_m: list[Value]) -> Value:
     """The path is inside a box where it is between the faces on all three axes."""
-    rows = k.table(
+    rows = k.shared_table(
         "boxes",
         [(*box.low_m, *box.high_m, box.loss_db, box.loss_db_per_m) for box in boxes],
         float,

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from net_core._config.config import NRConfig
 from net_core._config.radio_map import RadioMap
 from net_core._config.site import SiteConfig
-from net_core._lanes import Machine, Value, clip, minimum, to_float, to_int
+from net_core._lanes import Machine, Value, clip, maximum, minimum, to_float, to_int
 from net_core._lanes.draws import Key
-from net_core._model.channel.budget import LogDistance, Route
+from net_core._lanes.maths import to_db
+from net_core._model.channel.budget import LogDistance, Route, squared_distance
 from net_core._model.channel.obstruction import obstruction_db
 from net_core._model.channel.tr38901 import Path
 from net_core._model.parameters import Parameters
@@ -26,10 +26,10 @@ class Reception(NamedTuple):
 
 class Propagation:
     def __init__(
-        self, k: Machine, config: NRConfig, site: SiteConfig, parameters: Parameters, episode_key: Key
+        self, k: Machine, frequency_ghz: float, site: SiteConfig, parameters: Parameters, episode_key: Key
     ) -> None:
         self._k, self._site, self._parameters, self._key = k, site, parameters, episode_key
-        self._frequency_ghz = config.carrier.frequency_ghz
+        self._frequency_ghz = frequency_ghz
         self.budget_db = parameters["tx_power_dbm"] - parameters["noise_dbm"]
         if site.channel.model == "log-distance" and site.channel.radio_map is None:
             self._log_distance = LogDistance(k, parameters, episode_key)
@@ -57,6 +57,28 @@ class Propagation:
             loss_db = obstruction_db(k, channel, point, gnb, alone)
             snr_db, end_db, in_sight = snr_db - loss_db, end_db - loss_db, (loss_db <= 0.0) & in_sight
         return Reception(snr_db, end_db, k.lift(in_sight, bool))
+
+
+def between_db(
+    k: Machine,
+    site: SiteConfig | None,
+    frequency_ghz: float,
+    law: list[Value],
+    a_m: list[Value],
+    b_m: list[Value],
+) -> Value:
+    """The loss between any two places: a scenario's mean with the likelier sight, and the boxes on the way.
+
+    Without a scenario it follows `law`: the loss at 1 m, and the exponent.
+    """
+    if site is not None and site.channel.model in SCENARIOS:
+        path = Path(k, site.channel, None, a_m, b_m)
+        loss_db = path.loss_db(frequency_ghz, path.in_sight())
+    else:
+        loss_db = law[0] + to_db(maximum(squared_distance(a_m, b_m), 1.0)) * (law[1] * 0.5)
+    if site is not None and site.channel.obstacles:
+        loss_db += obstruction_db(k, site.channel, a_m, b_m, alone=True)
+    return loss_db
 
 
 def _interpolate(k: Machine, radio_map: RadioMap, cell: Value, point: list[Value]) -> Value:

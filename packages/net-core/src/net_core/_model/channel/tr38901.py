@@ -18,10 +18,13 @@ def _decay(x: Value) -> Value:
 
 
 class Path:
-    """From each robot at `point` to one base station, whose `key` decides its fields."""
+    """From each robot at `point` to one base station, whose `key` decides its fields.
+
+    Without a key nothing is drawn: the path is in sight where that is the likelier state.
+    """
 
     def __init__(
-        self, k: Machine, channel: ChannelConfig, key: Key, point: list[Value], gnb: list[Value]
+        self, k: Machine, channel: ChannelConfig, key: Key | None, point: list[Value], gnb: list[Value]
     ) -> None:
         self.k, self.channel, self.key, self.point, self.gnb_height_m = k, channel, key, point, gnb[2]
         self.scenario = SCENARIOS[channel.model]
@@ -36,6 +39,8 @@ class Path:
             return self.channel.line_of_sight
         if self.channel.model == "InF-HH":
             return True
+        if self.key is None:
+            return self._sight_probability() >= 0.5
         per_m = self.k.number(1 / (self.scenario.sight_m or self._clutter().size_m / 2))
         draw = uniform_field(self.k, self.key.fold("sight"), self.point[0] * per_m, self.point[1] * per_m)
         return draw <= self._sight_probability()
@@ -58,6 +63,7 @@ class Path:
 
     def shadowing_db(self, in_sight: Value | bool) -> Value:
         """The two states read far-apart parts of one field, each at its own scale."""
+        assert self.key is not None
         seen, scenario = self.k.lift(in_sight, bool), self.scenario
         per_m = where(seen, *(1 / distance_m for distance_m in scenario.shadowing_m))
         x, y = self.point[0] * per_m + where(seen, 0.0, 200.0), self.point[1] * per_m
@@ -95,7 +101,8 @@ class Path:
     def _breakpoint_m2(self, frequency_ghz: float) -> Value:
         """The square of the breakpoint's distance in space."""
         surroundings_m: Value | float = 1.0
-        if self.channel.model == "UMa":  # a high robot may see roofs of 12, 15, ... m in place of the street
+        if self.channel.model == "UMa" and self.key is not None:
+            # A high robot may see roofs of 12, 15, ... m in place of the street.
             key = self.key.fold("surroundings").fold(self.k.visible_index)
             choices = to_float(to_int(maximum(self.height_m - 13.5, 0.0) / 3.0) + 1)
             roof_m = to_float(to_int(key.uniform(1) * choices)) * 3.0 + 12.0

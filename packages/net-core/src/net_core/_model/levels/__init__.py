@@ -1,6 +1,6 @@
 """The shipped levels, from the simplest up. Importing this registers them."""
 
-from net_core._model.levels import fluid, ideal, legacy, nr, random_delay, trace
+from net_core._model.levels import fluid, ideal, legacy, nr, random_delay, trace, wifi
 from net_core._model.registry import REGISTERED, register
 
 for _level in (
@@ -13,6 +13,7 @@ for _level in (
     legacy.L2_LEGACY,
     nr.L2,
     trace.TRACE,
+    wifi.WIFI,
 ):
     register(_level)
 

@@ -22,13 +22,21 @@ class Sources:
     Args:
         key: The same in every step of an episode.
         load: Scales every burst.
+        packet: The bytes of a packet's payload and of its headers. None takes those of `config.stack`.
 
     Attributes:
         due_us: When each user's next burst comes, from the step's start. `NEVER_US` for robots.
     """
 
     def __init__(
-        self, k: Machine, config: NRConfig, direction: str, key: Key, load: Value, queue: Queue
+        self,
+        k: Machine,
+        config: NRConfig,
+        direction: str,
+        key: Key,
+        load: Value,
+        queue: Queue,
+        packet: tuple[int, int] | None = None,
     ) -> None:
         stack, users = config.stack, background_users(config.site)
         self._k, self._queue, self._key, self._load = k, queue, key, load
@@ -38,7 +46,8 @@ class Sources:
 
         periods_us = [microseconds(user.period_ms) for user in users]
         payloads = [round(user.rate_mbps * us / 8) for user, us in zip(users, periods_us, strict=True)]
-        sizes = [size + math.ceil(size / stack.packet_bytes) * stack.packet_header_bytes for size in payloads]
+        packet_bytes, header_bytes = packet or (stack.packet_bytes, stack.packet_header_bytes)
+        sizes = [size + math.ceil(size / packet_bytes) * header_bytes for size in payloads]
         self._column, self._users, self._periods_us, self._sizes = column, users, periods_us, sizes
         self._held_bursts = [max(config.timeout_ms / user.period_ms, 2 * KEY_FRAME_WEIGHT) for user in users]
 
