@@ -1,8 +1,9 @@
 """Installs and runs the packages as a user would, each case in a clean environment outside the checkout.
 
-The case "mjx" installs fleet-envs[mjx] from wheels, and trains. "git" does the same from this repository's
-last commit. A package's name installs it alone and runs its README. Versions come from locks/install.txt,
-which has the newest JAX, Brax and MuJoCo that were allowed when it was refreshed.
+The case "mjx" installs fleet-envs[mjx] from wheels, and runs and trains a copy of examples/own_task.py. "git"
+installs the same from this repository's last commit, and trains the default task. A package's name installs
+it alone and runs its README. Versions come from locks/install.txt, which has the newest JAX, Brax and
+MuJoCo that were allowed when it was refreshed.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from release import PACKAGES, ROOT, build
 CASES = ["mjx", "git", *PACKAGES]
 LOCK = ROOT / "locks/install.txt"
 MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
+OWN_TASK = "own_task:Patrol"
 
 
 def run(folder: Path, *command: str | Path) -> None:
@@ -43,11 +46,13 @@ def fill_dist(work: Path) -> None:
     pip(work / "dist", sys.executable, "download", *ours, "fleet-envs[mjx]")
 
 
-def train(folder: Path, scripts: Path) -> None:
-    run(folder, scripts / "fleet-envs", *MAIN_JOB.split())
+def train(folder: Path, scripts: Path, *task: str) -> None:
+    run(folder, scripts / "fleet-envs", *MAIN_JOB.split(), *task)
     report = json.loads((folder / "trained/curve.json").read_text(encoding="utf-8"))
     before, after = (report["curve"][n]["return"] for n in (0, -1))
-    if not before < 0.5 * report["scripted_return"] < 0.7 * report["scripted_return"] < after:
+    scripted = report["scripted_return"]
+    nil = before if task else 0  # the example's returns are negative distances
+    if not before - nil < 0.5 * (scripted - nil) < 0.7 * (scripted - nil) < after - nil:
         sys.exit(f"The policy did not learn: {report}")
 
 
@@ -72,8 +77,12 @@ def check(case: str, work: Path) -> None:
         pip(folder, scripts / "python", "install", "--no-compile", *source)
         if case in PACKAGES:
             run_readme(folder, scripts, case)
-        else:
+        elif case == "git":
             train(folder, scripts)
+        else:
+            shutil.copy(ROOT / "examples/own_task.py", folder)
+            run(folder, scripts / "fleet-envs", "run", OWN_TASK, "--sim", "kinematic", "--robots", "4")
+            train(folder, scripts, OWN_TASK)
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ def test_the_defaults_are_the_tasks_unless_given():
     assert (cfg.decimation, cfg.network.level) == (5, "L2-legacy")
 
 
-def check_against_the_kinematic_simulator(task_id, level, steps):
+def check_against_the_kinematic_simulator(task_id, level, steps, counter="dl_delivered"):
     """A shard in Isaac Lab, beside a whole kinematic fleet with the same seeds."""
     from fleet_envs.isaac import IsaacFleetEnv, IsaacFleetEnvCfg
 
@@ -47,7 +47,7 @@ def check_against_the_kinematic_simulator(task_id, level, steps):
             reward = twin.step(action)[0]
             torch.testing.assert_close(env.robot_reward, reward[2:], atol=5e-3, rtol=0)
         torch.testing.assert_close(obs["policy"].view(E, R, -1), twin.observe()[2:], atol=5e-3, rtol=0)
-        assert env.net.module.counters()["dl_delivered"].any()
+        assert env.net.module.counters()[counter].any()
 
 
 def test_a_shard_of_remote_control_follows_the_kinematic_simulator():
@@ -72,3 +72,7 @@ def test_mail_arrives_when_the_network_is_restored_in_mid_episode():
         commands = env.task_state.commands
         assert (env.net.steps == 10).all() and commands.fresh.any() and commands.payload.all()
         torch.testing.assert_close(0.02 * commands.age_steps, env.net.outputs["dl_aoi_s"])
+
+
+def test_a_users_task_with_streams_and_an_edge_follows_the_kinematic_simulator(own_folder):
+    check_against_the_kinematic_simulator("own_task:Patrol", "L0", 12, "sightings/delivered")

@@ -37,12 +37,12 @@ def test_episodes_without_messages_do_not_spoil_an_interval():
 
 
 def test_batches_join_into_the_wanted_episodes():
-    recorder, steps, robots = Recorder(3), 4, 5
+    recorder, steps, robots = Recorder(3, {"uplink": ""}), 4, 5
     for batch in ([10.0, 11.0], [12.0, 13.0]):
         value = np.tile(batch, (steps, 1))
         delay_s = np.full((steps, 2, robots, 6), np.nan)
         delay_s[1, :, 2, 3] = batch
-        first = {f"first/{name}": value for name in (*Scene._fields, "position_m", "sinr_db", "queue_len")}
+        first = {f"first:{name}": value for name in (*Scene._fields, "position_m", "sinr_db", "queue_len")}
         aoi_s = value[..., None].repeat(robots, -1)
         recorder.add({"reward": value, "headline": value, "aoi_s": aoi_s, "msg_delay_s": delay_s, **first})
         recorder.end_batch(dict.fromkeys(FATES, aoi_s[0]))

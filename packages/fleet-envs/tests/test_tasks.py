@@ -9,8 +9,8 @@ from fleet_envs.tasks import _crossing as crossing
 from fleet_envs.tasks import _geometry as geometry
 from fleet_envs.tasks import _remote_control as remote_control
 from fleet_envs.tasks import _warned_hazard as warned_hazard
+from fleet_envs.tasks._arrays import leaves, map_state
 from fleet_envs.tasks._network import fit_config, network_config
-from fleet_envs.tasks._protocol import leaves, map_state
 from net_core import DelayConfig, Inbox, Mailboxes, NRConfig, presets
 
 MODERATE_RATES = {"Hazard-v1": 0.2, "RemoteControl-v0": 0.4, "Crossing-v0": 0.4}  # messages per step
@@ -122,6 +122,17 @@ def test_a_tasks_inbox_equals_the_mailboxes_when_messages_overtake_and_get_lost(
         assert torch.equal(ours.payload, theirs.payload)
         torch.testing.assert_close(0.1 * ours.age_steps, theirs.age_s)
     assert ours.payload.all()
+
+
+@every_task
+def test_resetting_only_the_network_changes_nothing_where_no_message_is_under_way(task_id):
+    fleet, twin = (KinematicFleet(task_id, 3, level="ORACLE") for _ in range(2))
+    for t in range(40):
+        if t == 25:
+            fleet.net.reset([1])
+        for each in (fleet, twin):
+            each.step(scripted(each, rate=0.4))
+        assert torch.equal(fleet.observe(), twin.observe()), t
 
 
 def test_nearest_sorts_and_pads():

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from fleet_envs._kinematic.fleet import KinematicFleet
+from fleet_envs.tasks._registry import TaskName
 from net_core import NRConfig, config_from_dict, config_to_dict
 from net_gym import FleetEnv, FleetVectorEnv
 
@@ -37,12 +38,14 @@ class _PlainSpec:
 def _plain(value: Any) -> Any:
     if isinstance(value, NRConfig):
         return config_to_dict(value)
+    if isinstance(value, type):
+        return f"{value.__module__}:{value.__qualname__}"
     if isinstance(value, AutoresetMode):
         return value.value
     return str(value) if isinstance(value, torch.device) else value.tolist()
 
 
-def _fleet(task_id: str, num_envs: int, config: Any = None, **options: Any) -> KinematicFleet:
+def _fleet(task_id: TaskName, num_envs: int, config: Any = None, **options: Any) -> KinematicFleet:
     config = config_from_dict(config) if isinstance(config, Mapping) else config
     return KinematicFleet(task_id, num_envs, config=config, **options)
 
@@ -50,7 +53,7 @@ def _fleet(task_id: str, num_envs: int, config: Any = None, **options: Any) -> K
 class TaskEnv(_PlainSpec, FleetEnv):
     """What `gymnasium.make` builds, before it adds the time limit. `options` are `KinematicFleet`'s."""
 
-    def __init__(self, task_id: str, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, task_id: TaskName, render_mode: str | None = None, **options: Any) -> None:
         super().__init__(_fleet(task_id, 1, **options), render_mode=render_mode)
 
 
@@ -59,7 +62,7 @@ class TaskVectorEnv(_PlainSpec, FleetVectorEnv):
 
 
 def vector_env(
-    task_id: str,
+    task_id: TaskName,
     num_envs: int,
     *,
     max_episode_steps: int | None = None,
@@ -81,7 +84,7 @@ def vector_env(
 
 
 def parallel_env(
-    task_id: str = "Hazard-v0",
+    task_id: TaskName = "Hazard-v0",
     *,
     max_episode_steps: int | None = None,
     render_mode: str | None = None,

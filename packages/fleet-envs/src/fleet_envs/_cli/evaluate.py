@@ -1,7 +1,9 @@
-"""`fleet-envs eval`: one policy on several networks, with confidence intervals."""
+"""`fleet-envs eval`: one policy on several networks and fleet sizes, with confidence intervals."""
 
 from argparse import Namespace
+from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -10,14 +12,22 @@ from fleet_envs._cli import options
 from fleet_envs._cli.simulators import open_simulator
 from fleet_envs._cli.table import format_table
 from fleet_envs._learn.files import write_json
-from fleet_envs._results.episodes import PREFIXES, Episodes
+from fleet_envs._results.episodes import Episodes
+from fleet_envs._results.picture import draw_sweep, headline_label
 from fleet_envs._results.setup import Setup
-from fleet_envs._results.statistics import Estimate, direction_estimates, mean_of
+from fleet_envs._results.statistics import (
+    Estimate,
+    direction_estimates,
+    edge_estimates,
+    edge_requests,
+    mean_of,
+)
 from fleet_envs._results.versions import versions
 from fleet_envs.tasks._protocol import Task
 from net_core import level_summaries
 
 FORMAT_VERSION = 1
+DIRECTIONS = "uplink", "downlink"
 # By a direction's figure: its row in the table, and the factor to that row's unit.
 LINK_ROWS = {
     "delay_p50_s": ("delay, median (ms)", 1000),
@@ -28,30 +38,56 @@ LINK_ROWS = {
     "dropped_share": ("dropped (%)", 100),
     "queued_share": ("still queued (%)", 100),
 }
+EDGE_ROWS = {"answered_share": ("answered (%)", 100), "wait_mean_s": ("wait, mean (ms)", 1000)}
+
+Column = dict[str, Any]
 
 
 def main(args: Namespace) -> None:
     options.spell(args)
-    policy = options.saved_policy(args)
-    task = options.complete(args)
-    setups, networks = _setups(args), {}
+    sweeps = isinstance(args.robots, list)
+    setups: dict[tuple[str, int], Setup] = {}  # by network and fleet size
+    for robots in args.robots if sweeps else [args.robots]:
+        sized = Namespace(**vars(args) | {"robots": robots})
+        policy = options.saved_policy(sized)
+        task = options.complete(sized)
+        setups |= {(name, sized.robots): setup for name, setup in _setups(sized).items()}
+    options.fill(args, vars(sized))
     header = {"options": vars(args), "versions": versions(), "headline": task.headline._asdict()}
+    columns: dict[str, Column] = {}
     with options.new_folder(args) as folder:
-        for name, setup in setups.items():
+        for (network, robots), setup in setups.items():
+            name = f"{network}, fleet of {robots}" if sweeps else network
             with (
                 open_simulator(setup) as simulator,
                 tqdm(total=simulator.evaluation_steps, desc=name, unit="step") as bar,
             ):
                 episodes = simulator.evaluate(policy, bar.update)
-            networks[name] = {"level": setup.level, **simulator.facts, **_figures(episodes)}
+            facts = {"network": network, "robots": robots, "level": setup.level, **simulator.facts}
+            columns[name] = facts | _figures(episodes)
             write_json(
-                folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": networks}
+                folder / "eval.json", {"format_version": FORMAT_VERSION, **header, "networks": columns}
             )
 
-    print(f"{args.task}, fleet of {args.robots}, {options.policy_name(args)}; {simulator.title}")
-    print(f"{args.episodes} episodes on each network, with 95% confidence intervals\n")
-    print(_table(task, networks))
-    print(f"\nwrote {folder / 'eval.json'}")
+        fleets = f"fleets of {', '.join(map(str, args.robots))}" if sweeps else f"fleet of {args.robots}"
+        print(f"{args.task}, {fleets}, {options.policy_name(args)}; {simulator.title}")
+        print(f"{args.episodes} episodes on each network, with 95% confidence intervals\n")
+        if sweeps:
+            _show_sweep(task, columns, f"{args.task}, {options.policy_name(args)}", folder / "sweep.png")
+        else:
+            print(_table(task, "", columns), end="\n\n")
+    print(f"wrote {folder / 'eval.json'}" + " and sweep.png" * sweeps)
+
+
+def _show_sweep(task: Task, columns: dict[str, Column], title: str, path: Path) -> None:
+    """A table for each network, with a column for each fleet size, and a picture of them all."""
+    networks: dict[str, dict[int, Column]] = defaultdict(dict)
+    for column in columns.values():
+        networks[column["network"]][column["robots"]] = column
+    for network, sizes in networks.items():
+        print(_table(task, network, {f"fleet of {n}": column for n, column in sizes.items()}), end="\n\n")
+    lines = {name: {n: column["headline"] for n, column in sizes.items()} for name, sizes in networks.items()}
+    draw_sweep(task.headline, lines, title, path)
 
 
 def _setups(args: Namespace) -> dict[str, Setup]:
@@ -63,38 +99,47 @@ def _setups(args: Namespace) -> dict[str, Setup]:
         setups = {own.level: own}
     # Each column takes what its level reads of --config, and one of them must read it all.
     read = {
-        name: replace(setup, config=setup.network.for_level(setup.level)) for name, setup in setups.items()
+        name: replace(setup, config=setup.network.for_level(setup.network_level))
+        for name, setup in setups.items()
     }
     if all(read[name].config != setup.network for name, setup in setups.items()):
         options.check_read(max(setups.values(), key=lambda setup: [*level_summaries()].index(setup.level)))
     return read
 
 
-def _figures(episodes: Episodes) -> dict[str, Any]:
-    figures: dict[str, Any] = {
+def _figures(episodes: Episodes) -> Column:
+    figures: Column = {
         name: mean_of(samples)._asdict() | {"episodes": samples.tolist()}
         for name, samples in (("return", episodes.returns), ("headline", episodes.headlines))
     }
-    for direction, log in episodes.logs.items():
-        figures[direction] = {name: estimate._asdict() for name, estimate in direction_estimates(log).items()}
-        figures[direction]["messages"] = {fate: int(count.sum()) for fate, count in log.counts.items()}
+    for name, log in episodes.logs.items():
+        messages = {fate: int(count.sum()) for fate, count in log.counts.items()}
+        home = figures if name in DIRECTIONS else figures.setdefault("streams", {})
+        home[name] = _plain(direction_estimates(log)) | {"messages": messages}
+    if episodes.edge:
+        figures["edge"] = _plain(edge_estimates(episodes.edge)) | {"requests": edge_requests(episodes.edge)}
     return figures
 
 
-def _table(task: Task, networks: dict[str, dict[str, Any]]) -> str:
-    columns, headline = networks.values(), task.headline
-    better = "higher" if headline.higher_is_better else "lower"
-    rows = [
-        ["", *networks],
-        ["return", *(_cell(column["return"]) for column in columns)],
-        [f"{headline.name} ({headline.unit}; {better} is better)", *(_cell(c["headline"]) for c in columns)],
-    ]
-    for direction in PREFIXES:
-        if any(direction in column for column in columns):
-            for name, (label, factor) in LINK_ROWS.items():
-                cells = (_cell(column.get(direction, {}).get(name), factor) for column in columns)
-                rows.append([f"{direction} {label}", *cells])
+def _plain(estimates: dict[str, Estimate]) -> dict[str, Any]:
+    return {name: estimate._asdict() for name, estimate in estimates.items()}
+
+
+def _table(task: Task, corner: str, columns: dict[str, Column]) -> str:
+    rows = [[corner, *columns]]
+    for name, label in (("return", "return"), ("headline", headline_label(task.headline))):
+        rows.append([label, *(_cell(column[name]) for column in columns.values())])
+    traffic = [_traffic(column) for column in columns.values()]
+    for part in dict.fromkeys(part for parts in traffic for part in parts):
+        for name, (label, factor) in (EDGE_ROWS if part == "edge" else LINK_ROWS).items():
+            rows.append([f"{part} {label}", *(_cell(x.get(part, {}).get(name), factor) for x in traffic)])
     return format_table(rows)
+
+
+def _traffic(column: Column) -> dict[str, Any]:
+    """The figures of each direction, of each stream and of the edge."""
+    parts = {name: column.get(name) for name in DIRECTIONS} | column.get("streams", {})
+    return {name: figures for name, figures in (parts | {"edge": column.get("edge")}).items() if figures}
 
 
 def _cell(figure: dict[str, Any] | None, factor: float = 1) -> str:

@@ -18,11 +18,10 @@ from fleet_envs._results.setup import Setup
 from fleet_envs._results.statistics import summary
 from fleet_envs._results.versions import versions
 from fleet_envs.tasks._network import fit_config
-from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._registry import task_class
 from net_core import presets
 
 TRAINED_WITH = ("off", "L0DR", "L2")  # the experiment's choice of levels
-NETWORKS = ("L2", "lena")  # to evaluate on
 SCRIPTED, SCRIPTED_SEND = "scripted", ", scripted sending"
 
 Job = Callable[[], None]
@@ -49,7 +48,7 @@ class Experiment:
 
     def evaluations(self, task_id: str, folder: Path) -> Iterator[Job]:
         """Those that have no result yet."""
-        for network in NETWORKS:
+        for network in _networks(task_id):
             if not _evaluation_path(folder, task_id, network).is_file():
                 yield partial(self._evaluate, task_id, network, folder)
 
@@ -74,14 +73,16 @@ class Experiment:
 
     def _evaluate(self, task_id: str, network: str, folder: Path) -> None:
         """Every policy meets the same episodes, which no training has seen."""
+        setup = Setup(task_id=task_id, robots=self.robots, level="L2", sim=self.sim, episodes=self.episodes)
+        task = setup.task
         policies: dict[str, list[Policy | None]] = {SCRIPTED: [None]}
         for level in TRAINED_WITH:
-            trained = [load_policy(_run_path(folder, task_id, level, seed)) for seed in range(self.seeds)]
+            trained = [load_policy(_run_path(folder, task_id, level, x), task) for x in range(self.seeds)]
             policies[level] = [*trained]
-            policies[level + SCRIPTED_SEND] = [replace(policy, scripted_send=True) for policy in trained]
-        setup = Setup(task_id=task_id, robots=self.robots, level="L2", sim=self.sim, episodes=self.episodes)
+            if task.last_action_sends:
+                policies[level + SCRIPTED_SEND] = [replace(policy, scripted_send=task) for policy in trained]
         if network == "lena":
-            setup = replace(setup, config=fit_config(setup.task, presets.lena(downlink=setup.task.downlink)))
+            setup = replace(setup, config=fit_config(task, presets.lena(downlink=task.downlink)))
         with open_simulator(setup) as simulator:
             runs = {row: [summary(simulator.evaluate(x)) for x in seeds] for row, seeds in policies.items()}
         result = {**simulator.facts, "versions": versions(), "runs": runs}
@@ -90,9 +91,9 @@ class Experiment:
 
 def task_results(task_id: str, folder: Path) -> dict[str, Any]:
     """One task's figures on each network, with intervals over seeds, ready for JSON."""
-    headline = make_task(task_id).headline
+    headline = task_class(task_id).headline
     networks = {}
-    for network in NETWORKS:
+    for network in _networks(task_id):
         path = _evaluation_path(folder, task_id, network)
         saved = read_json(path)
         try:
@@ -103,12 +104,17 @@ def task_results(task_id: str, folder: Path) -> dict[str, Any]:
     return {"headline": headline._asdict(), "networks": networks}
 
 
+def _networks(task_id: str) -> tuple[str, ...]:
+    """To evaluate on. The preset lena carries no streams."""
+    return ("L2",) if task_class(task_id).streams else ("L2", "lena")
+
+
 def _run_path(folder: Path, task_id: str, level: str, seed: int) -> Path:
-    return folder / task_id / f"{level}-seed{seed}"
+    return folder / task_class(task_id).id / f"{level}-seed{seed}"
 
 
 def _evaluation_path(folder: Path, task_id: str, network: str) -> Path:
-    return folder / task_id / f"on-{network}.json"
+    return folder / task_class(task_id).id / f"on-{network}.json"
 
 
 def _has_ended(run: Path) -> bool:

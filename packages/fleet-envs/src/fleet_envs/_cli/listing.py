@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from fleet_envs._cli.requirements import SIMULATORS, missing
 from fleet_envs._cli.table import format_sections
-from fleet_envs.tasks._registry import TASKS, make_task
+from fleet_envs.tasks._registry import task_class, task_ids
 from net_core import level_summaries, presets
 
 SIMULATOR_MEANINGS = {
@@ -15,9 +15,8 @@ SIMULATOR_MEANINGS = {
 
 
 def main(args: Namespace) -> None:
-    tasks = [make_task(task_id) for task_id in TASKS]
     sections = {
-        "Tasks": [[t.id, f"{t.summary} ({t.control_step_ms:g} ms steps, {t.default_level})"] for t in tasks],
+        "Tasks (or one of your own, as module:Class)": [[name, _described(name)] for name in task_ids()],
         "Levels (--level)": [list(pair) for pair in level_summaries().items()],
         "Presets (--preset)": [[name, _first_sentence(getattr(presets, name))] for name in presets.__all__],
         "Simulators (--sim)": [
@@ -26,6 +25,14 @@ def main(args: Namespace) -> None:
         ],
     }
     print(format_sections(sections))
+
+
+def _described(task_id: str) -> str:
+    try:
+        task = task_class(task_id)
+    except ValueError as error:  # one package's fault must not hide the others
+        return f"Broken: {str(error).splitlines()[0]}"
+    return f"{task.summary} ({task.control_step_ms:g} ms steps, {task.default_level})"
 
 
 def _first_sentence(function: object) -> str:

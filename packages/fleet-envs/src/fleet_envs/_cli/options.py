@@ -5,26 +5,35 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from fleet_envs._cli.requirements import SIMULATORS
-from fleet_envs._learn.policy import Policy, load_policy
+from fleet_envs._cli.requirements import SIMULATORS, missing
+from fleet_envs._learn.policy import Policy, installed_task, load_policy
 from fleet_envs._results.claim import claimed, claimed_default, contents
 from fleet_envs._results.run_folder import CONFIG, discard_unbegun, is_unbegun, resume_command
 from fleet_envs._results.setup import Setup
+from fleet_envs.tasks._checker import check
 from fleet_envs.tasks._checks import check_name, spelt
-from fleet_envs.tasks._network import fit_config, network_config
+from fleet_envs.tasks._network import fit_config, network_config, uses_downlink
 from fleet_envs.tasks._protocol import Task
-from fleet_envs.tasks._registry import TASKS, make_task
+from fleet_envs.tasks._registry import TASKS, make_task, task_ids
 from net_core import BACKENDS, NRConfig, level_summaries, load_config, make_engine, presets
 
-DEFAULTS = {"task": "Hazard-v0", "sim": "mjx", "backend": "auto", "robots": 16, "episodes": 16, "seed": 0}
+DEFAULTS: dict[str, Any] = {
+    "task": "Hazard-v0",
+    "sim": "mjx",
+    "backend": "auto",
+    "robots": 16,
+    "episodes": 16,
+    "seed": 0,
+}
 PRESET_LEVEL = "L2"
 
 
 def spell(args: Namespace) -> None:
     """Give names their own letter case, in which they are compared and stored."""
     for option, known in {
-        "task": TASKS,
+        "task": task_ids(),
         "level": tuple(level_summaries()),
         "preset": presets.__all__,
         "backend": BACKENDS,
@@ -52,7 +61,12 @@ def complete(args: Namespace) -> Task:
         fill(args, {"impl": "jax"})
     elif args.impl is not None:
         raise ValueError("--impl needs --sim mjx")
-    return make_task(args.task, args.robots)
+    task = make_task(args.task, args.robots)
+    if task.id not in TASKS:
+        check(task, 1, jax=args.sim == "mjx" and not missing("mjx", training=False), strict=False)
+    if getattr(args, "send", None) is not None and not task.last_action_sends:
+        raise ValueError(f"--send sets the last action, but {task.id} does not declare last_action_sends")
+    return task
 
 
 def make_setup(
@@ -63,8 +77,7 @@ def make_setup(
     A level of None is the preset's, or the task's own. `config` stands in for the preset and the file.
     """
     task = make_task(args.task, args.robots)
-    level = level or (PRESET_LEVEL if preset else task.default_level)
-    check_name("level", level, level_summaries())
+    level = check_name("level", level or (PRESET_LEVEL if preset else task.default_level), level_summaries())
     return Setup(
         task_id=args.task,
         robots=args.robots,
@@ -93,7 +106,7 @@ def _network(task: Task, level: str, preset: str | None, path: Path | None) -> N
         check_name("preset", preset, presets.__all__)
         if level != PRESET_LEVEL:
             raise ValueError(f"--preset needs level {PRESET_LEVEL}, not {level}")
-        config = fit_config(task, getattr(presets, preset)(downlink=task.downlink))
+        config = fit_config(task, getattr(presets, preset)(downlink=uses_downlink(task)))
     if path is not None:
         config = network_config(task, level, load_config(path, config))
     return config
@@ -101,7 +114,7 @@ def _network(task: Task, level: str, preset: str | None, path: Path | None) -> N
 
 def check_read(setup: Setup) -> Setup:
     """Refuse the settings that the level would ignore."""
-    make_engine(setup.level, 1, 1, "cpu", setup.network, "reference")
+    make_engine(setup.network_level, 1, 1, "cpu", setup.network, "reference")
     return setup
 
 
@@ -109,12 +122,8 @@ def saved_policy(args: Namespace) -> Policy | None:
     """The policy of `--policy`, whose task is the default."""
     if args.policy is None:
         return None
-    policy = load_policy(args.policy)
-    fill(args, {"task": policy.task_id})
-    if policy.task_id != args.task:
-        make_task(args.task)  # a misspelling gets its suggestion
-        raise ValueError(f"the policy in {args.policy} is for {policy.task_id}, not {args.task}")
-    return policy
+    args.task = args.task or installed_task(args.policy)
+    return load_policy(args.policy, make_task(args.task, args.robots or DEFAULTS["robots"]))
 
 
 @contextmanager
@@ -133,7 +142,7 @@ def check_new(args: Namespace) -> None:
         return
     if not folder.is_dir() or (contents(folder) and not is_unbegun(folder)):
         resume = args.command == "train" and (folder / CONFIG).is_file()
-        hint = f", or go on with `{resume_command(folder)}`" * resume
+        hint = f", or go on with `{resume_command(folder, args.task)}`" * resume
         raise ValueError(f"{folder} already exists; give --out a new or empty folder{hint}")
 
 

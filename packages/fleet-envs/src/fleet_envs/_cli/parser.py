@@ -24,6 +24,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     command("list", "Show the tasks, levels, presets and simulators.")
 
+    add = command("check", "Name the mistakes in a task of your own.")
+    add("task", help="module:Class, or an id")
+    add("--robots", type=_integer(1), default=16, help="robots in the fleet (16)")
+
     add = command("run", "Play a policy, report its return and the network's figures, and draw the fleet.")
     _add_shared(add)
     _add_policy(add)
@@ -44,12 +48,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--processes", type=_integer(1), help="with --coordinator: the processes on all hosts")
     add("--process-id", type=_integer(0), help="with --coordinator: this process, from 0")
 
-    add = command("eval", "Play a policy on each level and preset, and report confidence intervals.")
+    add = command(
+        "eval", "Play a policy on each level, preset and fleet size, and report confidence intervals."
+    )
     _add_shared(add, nargs="+", action="extend")
     _add_policy(add)
 
     add = command("transfer", "Train with off, L0DR and L2, and compare the policies on L2 and on lena.")
-    add("task", nargs="*", help="the tasks' ids (Hazard-v1 RemoteControl-v0 Crossing-v0)")
+    add("task", nargs="*", help="ids or module:Class (Hazard-v1 RemoteControl-v0 Crossing-v0)")
     add("--sim", **_one_of("simulator", SIMULATORS), help="the simulator (mjx)")
     add("--robots", type=_integer(1), help="robots in each fleet (16)")
     add("--steps", type=_integer(1), help="environment steps of each training (768000)")
@@ -70,19 +76,34 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         options = [f"--{name.replace('_', '-')}" for name in vars(args) if name not in ("command", "task")]
         hint = suggestion(unknown[0].partition("=")[0], [*options, "--help"])
         commands.choices[args.command].error(f"unknown argument {unknown[0]!r}.{hint}")
+    if args.command == "eval" and args.robots is not None:
+        _read_sizes(args, commands.choices["eval"])
     return args
+
+
+def _read_sizes(args: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    """The words after `--robots`, the last of which may be the task. One size stays a number."""
+    words = args.robots
+    if len(words) > 1 and args.task is None and not words[-1][:1].isdigit() and words[-1][:1] != "-":
+        args.task = words.pop()
+    try:
+        sizes = list(dict.fromkeys(map(_integer(1), words)))
+    except (ValueError, argparse.ArgumentTypeError):
+        parser.error(f"argument --robots: got {' '.join(words)}; expected integers from 1, such as 4 8 16")
+    args.robots = sizes if len(sizes) > 1 else sizes[0]
 
 
 def _add_shared(add: Callable[..., argparse.Action], **networks: Any) -> None:
     """The options of every command that simulates. `networks` lets it take several of each kind."""
-    add("task", nargs="?", help="the task's id (the policy's, or Hazard-v0)")
+    add("task", nargs="?", help="the task's id, or module:Class (the policy's, or Hazard-v0)")
     add("--level", help="the network's level (the task's own)", **networks)
     add("--preset", help="a preset of level L2, fitted to the task", **networks)
     add("--config", type=Path, metavar="FILE.toml", help="network settings, over the task's or preset's")
     add("--backend", help="the network's backend (auto: the device's fastest)")
     add("--sim", **_one_of("simulator", SIMULATORS), help="the simulator (mjx)")
     add("--impl", **_one_of("implementation", IMPLS), help="MJX's implementation (jax)")
-    add("--robots", type=_integer(1), help="robots in each fleet (16)")
+    sizes: dict[str, Any] = {"nargs": "+"} if networks else {"type": _integer(1)}  # see `_read_sizes`
+    add("--robots", help="robots in each fleet (16)", **sizes)
     add("--episodes", type=_integer(1), help="episodes in an evaluation (16)")
     add("--seed", type=_integer(0), help="seeds everything (0)")
     add("--out", type=Path, help="a new or empty folder for the results (runs/COMMAND-DATE-TIME)")

@@ -7,7 +7,7 @@ from typing import Any
 from fleet_envs._cli.options import network_name
 from fleet_envs._cli.simulators.base import Simulator
 from fleet_envs._learn.files import write_json
-from fleet_envs._results.episodes import PREFIXES, Episodes
+from fleet_envs._results.episodes import Episodes
 from fleet_envs._results.setup import Setup
 from fleet_envs._results.statistics import summary
 
@@ -32,15 +32,20 @@ def figures(setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str,
     write_json(folder / "summary.json", facts | numbers)
     print(result)
     print(f"{headline.name}: {numbers['headline']:.3g} {headline.unit}")
-    for direction in episodes.logs:
-        prefix, label = PREFIXES[direction], "downlink " * (direction == "downlink")
-        counts = ", ".join(f"{count:,} {fate}" for fate, count in numbers[f"{prefix}messages"].items())
-        print(f"{label}messages: {counts}")
+    for name, log in episodes.logs.items():
+        prefix, label = log.prefix, f"{name} " * (name != "uplink")
+        print(f"{label}messages: {_by_fate(numbers[f'{prefix}messages'])}")
         print(f"{label}age of information: mean {numbers[f'{prefix}aoi_mean_s']:.3f} s")
         if f"{prefix}delay_median_s" in numbers:
             median_s, p95_s = numbers[f"{prefix}delay_median_s"], numbers[f"{prefix}delay_p95_s"]
             print(f"{label}delay: median {median_s:.3f} s, 95% within {p95_s:.3f} s")
+    if episodes.edge:
+        print(f"requests at the edge: {_by_fate(numbers['edge/requests'])}")
     return result
+
+
+def _by_fate(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {fate}" for fate, count in counts.items())
 
 
 def list_files(folder: Path) -> None:

@@ -25,6 +25,7 @@ from fleet_envs._results.picture import draw_curve, draw_fleet
 from fleet_envs._results.run_folder import CONFIG, ISAAC_CHECKPOINT, OPTIONS, resume_command
 from fleet_envs._results.setup import Setup
 from fleet_envs._results.statistics import summary
+from fleet_envs.tasks._registry import make_task, names_module
 from net_core import NRConfig
 
 if TYPE_CHECKING:
@@ -66,12 +67,16 @@ def _begin(args: Namespace) -> None:
 
 def _finish(args: Namespace) -> None:
     run = run_folder.read_config(args.resume)
-    _take_over(args, run.options)
+    args.task = run_folder.task_of(args.resume, run, args.task)
+    # A module may have moved. The checkpoint has the task's id, and refuses another.
+    in_module = names_module(args.task) and names_module(run.options["task"])
+    _take_over(args, run.options | ({"task": args.task} if in_module else {}))
     last_file = args.resume / ("fleet.png" if args.evals else "policy.json")
     if last_file.is_file() and run_folder.has_trained(args.resume, run):
         print(f"{args.resume} has had its {run.final_steps:,} steps; add --steps N to go on in a new folder")
         return
-    setup, plan = options.single_setup(args, run_folder.read_network(args.resume, run)), run.plan
+    network = run_folder.read_network(args.resume, run, make_task(args.task, args.robots))
+    setup, plan = options.single_setup(args, network), run.plan
     with _joined(args, plan, claimed(args.resume)) as folder:
         if (start := run_folder.resume_point(args.resume, run)) is not None:
             plan = replace(plan, rounds=(run.final_steps - start.env_steps) // plan.round_steps)
@@ -97,14 +102,15 @@ def _joined(args: Namespace, plan: Plan, claim: AbstractContextManager[Path]) ->
             except KeyboardInterrupt:
                 if folder is None or not (folder / CONFIG).is_file():
                     raise
-                raise KeyboardInterrupt(f"to go on: {resume_command(folder)}") from None
+                raise KeyboardInterrupt(f"to go on: {resume_command(folder, args.task)}") from None
 
 
 def _resumes_in_place(args: Namespace) -> bool:
     if args.resume is None or not (args.resume / CONFIG).is_file():
         return False
     if args.out is None:
-        return all(getattr(args, name) is None for name in OPTIONS)
+        given = {name for name in OPTIONS if getattr(args, name) is not None}
+        return not given or (given == {"task"} and names_module(args.task))  # which cannot be left out
     return args.out.resolve() == args.resume.resolve()
 
 
@@ -130,14 +136,17 @@ def _inherit(args: Namespace) -> tuple[Checkpoint | Path, NRConfig | None]:
             raise ValueError(f"{old} is a run of release 0.1 in Isaac Lab; give --sim isaac and its options")
         return old / ISAAC_CHECKPOINT, None
     run = run_folder.read_config(old)
-    names = ["task", "robots", "envs", "sim"] + ["impl"] * (args.sim in (None, "mjx"))
+    args.task = run_folder.task_of(old, run, args.task)
+    names = ["robots", "envs", "sim"] + ["impl"] * (args.sim in (None, "mjx"))
     if same_network := all(getattr(args, name) is None for name in NETWORK_OPTIONS):
         names += NETWORK_OPTIONS
     options.fill(args, {name: run.options[name] for name in names})
     checkpoint = run_folder.resume_point(old, run)
     if checkpoint is None:
-        raise ValueError(f"{old} holds no checkpoint yet; `{resume_command(old)}` starts it again")
-    return checkpoint, run_folder.read_network(old, run) if same_network else None
+        raise ValueError(f"{old} holds no checkpoint yet; `{resume_command(old, args.task)}` starts it again")
+    if not same_network:
+        return checkpoint, None
+    return checkpoint, run_folder.read_network(old, run, make_task(args.task, args.robots))
 
 
 def _train(

@@ -21,7 +21,7 @@ from fleet_envs._results.comparison import table
 from fleet_envs._results.revisions import check_revisions
 from fleet_envs._results.setup import Setup
 from fleet_envs._results.versions import own_version
-from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._registry import make_task, names_module
 
 FORMAT_VERSION = 1
 TASKS = ("Hazard-v1", "RemoteControl-v0", "Crossing-v0")
@@ -38,6 +38,11 @@ def main(args: Namespace) -> None:
         today = {level: Setup(level=level).revision for level in TRAINED_WITH}
         if resumes:
             experiment, task_ids, revisions = _resumed(folder / SETTINGS, given, today)
+            if not args.task and any(map(names_module, task_ids)):
+                raise ValueError(
+                    f"{folder} has a task in a module, and none is imported on a file's word; pass the "
+                    f"tasks, as in `{_command(task_ids, folder)}`"
+                )
         else:
             experiment, task_ids, revisions = Experiment(**given), list(TASKS), today
         _make_table(experiment, list(dict.fromkeys(args.task or task_ids)), revisions, folder, args.jobs)
@@ -46,7 +51,9 @@ def main(args: Namespace) -> None:
 def _make_table(
     experiment: Experiment, task_ids: list[str], revisions: Revisions, folder: Path, processes: int
 ) -> None:
-    headlines = {task_id: make_task(task_id, experiment.robots).headline for task_id in task_ids}
+    tasks = {task_id: make_task(task_id, experiment.robots) for task_id in task_ids}
+    if len({task.id for task in tasks.values()}) < len(tasks):
+        raise ValueError(f"two of {', '.join(tasks)} have the same id; expected each task once")
     check_installed(experiment.sim, "jax", training=True)
     header = {
         "format_version": FORMAT_VERSION,
@@ -60,12 +67,12 @@ def _make_table(
         for title, jobs in (("train", experiment.trainings), ("evaluate", experiment.evaluations)):
             _run(title, [job for task_id in task_ids for job in jobs(task_id, folder)], processes)
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"to go on: fleet-envs transfer --out {shlex.quote(str(folder))}") from None
+        raise KeyboardInterrupt(f"to go on: {_command(task_ids, folder)}") from None
 
-    results = {task_id: task_results(task_id, folder) for task_id in task_ids}
+    results = {task.id: task_results(task_id, folder) for task_id, task in tasks.items()}
     write_json(folder / RESULTS, header | {"tasks": results})
     sections = {}
-    for task_id, headline in headlines.items():
+    for task_id, headline in ((task.id, task.headline) for task in tasks.values()):
         title = f"{task_id}: {headline.name}, {'higher' if headline.higher_is_better else 'lower'} is better"
         sections[title] = table(results[task_id])
     print(format_sections(sections))
@@ -73,12 +80,18 @@ def _make_table(
     print(f"wrote {folder / RESULTS}")
 
 
+def _command(task_ids: list[str], folder: Path) -> str:
+    """That goes on with the table."""
+    own = task_ids if any(map(names_module, task_ids)) else []
+    return shlex.join(["fleet-envs", "transfer", *own, "--out", str(folder)])
+
+
 def _resumed(path: Path, given: dict[str, Any], today: Revisions) -> tuple[Experiment, list[str], Revisions]:
     """The folder's own settings and tasks. Other settings are refused, since budgets must be equal."""
     saved = read_json(path)
     check_format(path, saved, FORMAT_VERSION)
     try:
-        experiment, task_ids = Experiment(**saved["settings"]), list(saved["tasks"])
+        experiment, task_ids = Experiment(**saved["settings"]), [str(name) for name in saved["tasks"]]
         revisions = {level: int(saved.get("revisions", {}).get(level, 0)) for level in today}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} does not describe a transfer table: {error!r}") from error

@@ -1,17 +1,19 @@
 """A fleet task in torch, with robots that move at exactly the velocity they are told."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 
 from fleet_envs._kinematic.render import render_arena
+from fleet_envs.tasks._arrays import leaves, map_state
 from fleet_envs.tasks._draws import Draws, check_env_offset, seed_words
-from fleet_envs.tasks._network import network_config, task_level
-from fleet_envs.tasks._protocol import leaves, map_state
-from fleet_envs.tasks._registry import make_task
-from fleet_envs.tasks._step import finish_step, network_inputs
+from fleet_envs.tasks._mail import empty_mail, with_mail
+from fleet_envs.tasks._network import network_config, task_level, traffic_prefixes
+from fleet_envs.tasks._registry import TaskName, make_task
+from fleet_envs.tasks._step import draw_count, finish_step, network_inputs, shaped, whole_scene
 from net_core import NetModule, NRConfig
 
 _MOST = np.finfo(np.float32).max  # the SNR feature has no bound of its own
@@ -21,7 +23,7 @@ class KinematicFleet:
     """E fleets of R robots and their network, as a `net_gym.Fleet`. Stepping and resetting never sync.
 
     Args:
-        task_id: the task, with its version.
+        task_id: the task, as in `make_task`.
         num_envs: E.
         level: the network's level, by default the task's. At "off", every message arrives at once.
         num_robots: R.
@@ -41,7 +43,7 @@ class KinematicFleet:
 
     def __init__(
         self,
-        task_id: str = "Hazard-v0",
+        task_id: TaskName = "Hazard-v0",
         num_envs: int = 1,
         *,
         level: str | None = None,
@@ -63,10 +65,14 @@ class KinematicFleet:
         self.robot_observation_space = Box(-_MOST, _MOST, (task.robot_observation_size,))
         self.robot_action_space = Box(-1.0, 1.0, (task.robot_action_size,))
         with torch.inference_mode(False):  # the state must stay writable in either mode
-            self._draws = Draws(net.num_envs, max(task.spawn_draws, task.step_draws), net.device)
-            self._feats = torch.zeros(net.num_envs, num_robots, 4, dtype=torch.float32, device=net.device)
-            state, position_m = task.spawn(self._feats.new_zeros(net.num_envs, task.spawn_draws))
-            self.task_state, self.position_m = map_state(torch.clone, state), position_m.clone()
+            counts = draw_count(task.spawn_draws), draw_count(task.step_draws)
+            self._draws = Draws(net.num_envs, max(counts), net.device)
+            self.task_state, self.position_m = map_state(_own_copy, self._spawn(net.env_mask(None)))
+            mail = empty_mail(task, config, self.position_m)
+            self._drawn_feats = f"{next(iter(traffic_prefixes(task, config).values()))}feats"
+            read = {self._drawn_feats, *task._usage.observed} - with_mail({}, mail).keys()
+            self._blank = mail, {name: x for name, x in net.blank_outputs().items() if name in read}
+            self._mail, self._read = map_state(_own_copy, self._blank)
         self.seed({env: env for env in range(net.num_envs)})
         self.reset(net.env_mask(None))
 
@@ -81,10 +87,8 @@ class KinematicFleet:
 
     def reset(self, mask: torch.Tensor) -> None:
         self.net.reset_mask(mask)
-        start = self.task.spawn(self._draws.next_episode(mask, self.task.spawn_draws))
-        for home, new in zip(leaves((self.task_state, self.position_m)), leaves(start), strict=True):
+        for home, new in zip(self._homes(), leaves((self._spawn(mask), self._blank)), strict=True):
             torch.where(mask.view(-1, *[1] * (home.dim() - 1)), new, home, out=home)
-        self._feats.masked_fill_(mask[:, None, None], 0.0)
 
     @torch.no_grad()
     def step(self, action: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, dict[str, torch.Tensor]]:
@@ -92,21 +96,50 @@ class KinematicFleet:
         task, start_m = self.task, self.position_m
         if action.shape != (shape := (self.num_envs, self.num_robots, task.robot_action_size)):
             raise ValueError(f"action has shape {tuple(action.shape)}; expected {shape}")
-        uniform = self._draws.draw(task.step_draws)
+        uniform = shaped(self._draws.draw(draw_count(task.step_draws)), task.step_draws)
         state, command = task.act(self.task_state, start_m, action, uniform)
         end_m = start_m + self.dt * command.velocity_mps.nan_to_num()  # a robot that is told NaN stands still
         if self.net.level != "off":
             self.outputs = self.net.step(**network_inputs(task, command, end_m))
-        outcome = finish_step(task, state, command, start_m, end_m, self.outputs, uniform)
-        homes = leaves((self.task_state, self.position_m, self._feats))
-        for home, new in zip(homes, leaves((outcome.state, end_m, outcome.feats)), strict=True):
-            home.copy_(new)
+        outcome = finish_step(task, state, self._mail, command, start_m, end_m, self.outputs, uniform)
+        read = {name: outcome.outputs[name] for name in self._read}
+        _overwrite(self._homes(), leaves((outcome.state, end_m, outcome.mail, read)))
         return outcome.reward, outcome.diverged, outcome.terms
 
     def observe(self) -> torch.Tensor:
-        return self.task.observe(self.task_state, self.position_m, self._feats)
+        observation = self.task.observe(self.task_state, self.position_m, with_mail(self._read, self._mail))
+        return observation.clone() if _memory(observation) in map(_memory, self._homes()) else observation
 
     def render(self, env: int) -> np.ndarray:
-        scene = map_state(lambda x: x[env].numpy(force=True), self.task.scene(self.task_state))
-        position_m, staleness = (x[env].numpy(force=True) for x in (self.position_m, self._feats[..., 0]))
+        scene = whole_scene(self.task, self.task_state, self.position_m)
+        shown = scene, self.position_m, self._read[self._drawn_feats][..., 0]
+        scene, position_m, staleness = map_state(lambda x: x[env].numpy(force=True), shown)
         return render_arena(self.task, scene, position_m, staleness, self.net.config.gnb_centres_m())
+
+    def _spawn(self, mask: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        draws = self.task.spawn_draws
+        return self.task.spawn(shaped(self._draws.next_episode(mask, draw_count(draws)), draws))
+
+    def _homes(self) -> list[torch.Tensor]:
+        """All that lasts from step to step. It stays where it is, for CUDA graphs."""
+        return leaves((self.task_state, self.position_m, self._mail, self._read))
+
+
+def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _overwrite(homes: list[torch.Tensor], values: list[torch.Tensor]) -> None:
+    """A value may be a view of another home, as when a task keeps the step before's."""
+    taken = set(map(_memory, homes))
+    changes = [
+        (home, new.clone() if _memory(new) in taken else new)
+        for home, new in zip(homes, values, strict=True)
+        if new is not home
+    ]
+    for home, new in changes:
+        home.copy_(new)

@@ -9,8 +9,10 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from fleet_envs._learn.files import check_format, read_arrays, read_json, write_json
-from fleet_envs.tasks._protocol import Array
-from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._arrays import Array
+from fleet_envs.tasks._checks import spelt
+from fleet_envs.tasks._protocol import Task
+from fleet_envs.tasks._registry import TaskName, make_task, names_module, task_ids
 from net_wire import atomic_write
 
 FORMAT_VERSION = 1
@@ -22,7 +24,7 @@ class Policy:
 
     task_id: str
     layers: tuple[tuple[np.ndarray, np.ndarray], ...]  # weight [inputs, outputs] and bias [outputs]
-    scripted_send: bool = False  # the last action is the scripted policy's; the files do not keep this
+    scripted_send: Task | None = None  # whose scripted policy takes the last action; not in the files
 
     def __call__(self, observation: Array) -> Array:
         """Actions [..., robot_action_size] for observations [..., robot_observation_size]."""
@@ -34,8 +36,8 @@ class Policy:
         for layer in self.layers:
             weight, bias = (xp.asarray(array, dtype=x.dtype, device=device(x)) for array in layer)
             x = xp.tanh(x @ weight + bias)
-        if self.scripted_send:
-            send = make_task(self.task_id).scripted_policy(observation)[..., -1:]
+        if self.scripted_send is not None:
+            send = self.scripted_send.scripted_policy(observation)[..., -1:]
             return xp.concat([x[..., :-1], send], axis=-1)
         return x
 
@@ -69,23 +71,29 @@ def save_policy(policy: Policy, folder: Path) -> None:
     write_json(folder / "policy.json", header)
 
 
-def load_policy(folder: str | os.PathLike[str]) -> Policy:
-    """Read the policy that `fleet-envs train` left in `folder`. Raises ValueError if there is none."""
+def load_policy(folder: str | os.PathLike[str], task: TaskName | Task | None = None) -> Policy:
+    """Read the policy that `fleet-envs train` left in `folder`. Raises ValueError if there is none.
+
+    Args:
+        folder: The run's.
+        task: The policy's own, as `make_task` takes or gives it. It is needed unless it has an installed id,
+            since no module is imported on a file's word.
+    """
     folder = Path(folder)
-    for name in ("policy.json", "policy.npz"):
-        if not (folder / name).is_file():
-            raise ValueError(f"{folder / name} is missing; expected a folder written by `fleet-envs train`")
-    task_id, depth = _read_header(folder / "policy.json")
+    task_id, depth = _read_header(folder)
+    if not isinstance(task, Task):
+        task = make_task(installed_task(folder) if task is None else task)
+    if task.id.lower() != task_id.lower():
+        raise ValueError(f"the policy in {folder} is for {task_id}, not {task.id}")
     layers = _read_layers(folder / "policy.npz", depth)
 
-    task = make_task(task_id)
     width = task.robot_observation_size
     for i, (weight, bias) in enumerate(layers):
         outputs = task.robot_action_size if i == depth - 1 else bias.size
         if (weight.shape, bias.shape) != ((width, outputs), (outputs,)):
             raise ValueError(
                 f"{folder / 'policy.npz'}: layer {i} has shapes {weight.shape} and {bias.shape}; "
-                f"expected {(width, outputs)} and {(outputs,)} for {task_id}"
+                f"expected {(width, outputs)} and {(outputs,)} for {task_id} with {task.num_robots} robots"
             )
         if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in (weight, bias)):
             raise ValueError(f"{folder / 'policy.npz'}: layer {i} holds values that are not finite floats")
@@ -93,8 +101,22 @@ def load_policy(folder: str | os.PathLike[str]) -> Policy:
     return Policy(task.id, layers)
 
 
-def _read_header(path: Path) -> tuple[str, int]:
-    header = read_json(path)
+def installed_task(folder: Path) -> str:
+    """The id of the policy's task, which must be one of ours or of an installed package."""
+    known = task_ids()
+    task_id = spelt(_read_header(folder)[0], known)
+    if task_id not in known or names_module(task_id):
+        raise ValueError(
+            f"the policy in {folder} is for an unknown task, {task_id!r}; pass that task too, as module:Class"
+        )
+    return task_id
+
+
+def _read_header(folder: Path) -> tuple[str, int]:
+    for name in ("policy.json", "policy.npz"):
+        if not (folder / name).is_file():
+            raise ValueError(f"{folder / name} is missing; expected a folder written by `fleet-envs train`")
+    header = read_json(path := folder / "policy.json")
     check_format(path, header, FORMAT_VERSION)
     match header:
         case {"task": str(task_id), "layers": int(depth)} if depth > 0:

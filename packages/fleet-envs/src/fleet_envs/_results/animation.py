@@ -17,7 +17,15 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from fleet_envs._results.episodes import Episodes
-from fleet_envs._results.picture import COLOURS, GREY, STYLE, as_text, base_stations_m, draw_floor, draw_note
+from fleet_envs._results.picture import (
+    GREY,
+    STYLE,
+    as_text,
+    base_stations_m,
+    colour_of,
+    draw_floor,
+    draw_note,
+)
 from fleet_envs._results.setup import Setup
 from fleet_envs.tasks._colours import INK, ORANGE, RED
 from net_wire import atomic_write
@@ -75,7 +83,9 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     diameter_m = [max(2 * task.robot_radius_m, task.arena_m / 45)]
     robots.set(widths=diameter_m, heights=diameter_m)
     rays = LineCollection([], cmap=QUALITY, lw=1.8, zorder=2, animated=True)
-    piles = [LineCollection([], color=COLOURS[name], lw=4, zorder=6, animated=True) for name in logs]
+    piles = [
+        LineCollection([], color=colour_of(episodes, name), lw=4, zorder=6, animated=True) for name in logs
+    ]
     for collection in (hazards, robots, rays, *piles):
         ax.add_collection(collection, autolim=False)
     goals = ax.plot([], [], "+", color=GREY, ms=5, zorder=1, animated=True, label="goal")[0]
@@ -85,10 +95,11 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
         for colour, label in ((RED, "hazard"), (ORANGE, "reported")):
             handles += ax.plot([], [], "o", color=colour, alpha=0.35, ms=11, mew=0, label=label)
     for name in logs:
-        handles += ax.plot([], [], "|", color=COLOURS[name], ms=11, mew=4, label=f"{name} queue")
+        handles += ax.plot([], [], "|", color=colour_of(episodes, name), ms=11, mew=4, label=f"{name} queue")
     ax.figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), handletextpad=0.1)
     if logs:
-        low_db, high_db = np.percentile(logs["uplink"].sinr_db, [2, 70])
+        sinr_db = next(iter(logs.values())).sinr_db
+        low_db, high_db = np.percentile(sinr_db, [2, 70])
         rays.set(array=[], clim=(min(low_db, high_db - LEAST_SPAN_DB), high_db))
         ax.figure.colorbar(rays, ax=ax, shrink=0.6, pad=0.01, extend="both", label="the link's SNR (dB)")
     pile_m = np.array([0, 0.1 * task.arena_m / _longest_queue(episodes)])  # one message's height
@@ -102,7 +113,7 @@ def _arena(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
         hazards.set(offsets=scenes.disc_m[step], widths=hazard_m, heights=hazard_m, facecolor=colours)
         if logs:
             ends_m = np.stack([stations_m[episodes.cells[step]], position_m], 1)
-            rays.set(segments=ends_m, array=logs["uplink"].sinr_db[step])
+            rays.set(segments=ends_m, array=sinr_db[step])
         for column, (pile, log) in enumerate(zip(piles, logs.values(), strict=True)):
             foot_m = position_m + np.array([diameter_m[0] / 2 + (column + 0.7) * task.arena_m / 65, 0])
             pile.set(segments=np.stack([foot_m, foot_m + log.queue_len[step, :, None] * pile_m], 1))
@@ -123,7 +134,7 @@ def _queues(ax: Axes, episodes: Episodes) -> Show:
             np.zeros(2 * robots - 1),
             np.stack([start, start + width], 1).ravel(),
             fill=True,
-            color=COLOURS[name],
+            color=colour_of(episodes, name),
             lw=0,
             animated=True,
         )
@@ -145,7 +156,7 @@ def _age(ax: Axes, setup: Setup, episodes: Episodes) -> Show:
     time_s = np.arange(1, len(episodes.position_m) + 1) * setup.task.control_step_ms / 1000
     lines = {}
     for name, log in episodes.logs.items():
-        aoi_s, style = log.aoi_s[:, 0], {"color": COLOURS[name], "animated": True}
+        aoi_s, style = log.aoi_s[:, 0], {"color": colour_of(episodes, name), "animated": True}
         for ages_s, width in ((aoi_s.max(1), 0.8), (np.median(aoi_s, 1), 2.2)):
             lines[ax.plot(time_s, ages_s, lw=width, **style)[0]] = ages_s  # type: ignore[arg-type]
     handles = [ax.plot([], [], color=INK, lw=width)[0] for width in (0.8, 2.2)]

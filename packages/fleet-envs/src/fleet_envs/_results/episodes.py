@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fleet_envs.tasks._protocol import Array, Scene, Task
+from fleet_envs.tasks._arrays import Array
+from fleet_envs.tasks._protocol import Scene, Task
+from fleet_envs.tasks._step import whole_scene
 
 FATES = ("offered", "delivered", "refused", "expired", "lost", "queued")
-PREFIXES = {"uplink": "", "downlink": "dl_"}  # of the network's outputs and counters
 
 Snapshot: TypeAlias = dict[str, Array]
 OnSteps: TypeAlias = Callable[[int], Any]  # told of each few steps that an evaluation has played
@@ -18,8 +19,9 @@ OnSteps: TypeAlias = Callable[[int], Any]  # told of each few steps that an eval
 
 @dataclass(frozen=True)
 class DirectionLog:
-    """One direction of the network."""
+    """One direction or stream of the network."""
 
+    prefix: str  # of its outputs and counters
     delays_s: np.ndarray  # [N], of every delivered message
     delay_episodes: np.ndarray  # [N], the episode of each
     aoi_s: np.ndarray  # [T, E, R]
@@ -37,11 +39,13 @@ class Episodes:
     position_m: np.ndarray  # [T, R, 2], in the first episode
     cells: np.ndarray  # [T, R], each robot's serving cell in the first episode
     scenes: Scene  # with a leading [T], in the first episode
-    logs: dict[str, DirectionLog]  # "uplink" and perhaps "downlink"; neither at level "off"
+    logs: dict[str, DirectionLog]  # "uplink", "downlink" and the streams, as far as they are in use
+    edge: dict[str, np.ndarray]  # [E], the edge's counters over all robots, if there is an edge
 
 
 def snapshot(
     task: Task,
+    prefixes: Mapping[str, str],
     state: Any,
     position_m: Array,
     reward: Array,
@@ -49,29 +53,32 @@ def snapshot(
     outputs: Mapping[str, Array] | None,
 ) -> Snapshot:
     """What to keep of one step of E fleets, in the simulator's own arrays. `reward` is [E]."""
-    kept = {"reward": reward, "headline": task.headline.of(terms), "first/position_m": position_m[0]}
-    kept |= {f"first/{name}": array[0] for name, array in task.scene(state)._asdict().items()}
-    if outputs is not None and "serving_cell" in outputs:
-        kept["first/serving_cell"] = outputs["serving_cell"][0]
-    for prefix in PREFIXES.values():
-        if outputs is not None and f"{prefix}aoi_s" in outputs:
-            kept |= {prefix + name: outputs[prefix + name] for name in ("aoi_s", "msg_delay_s")}
-            kept |= {f"first/{prefix}{name}": outputs[prefix + name][0] for name in ("sinr_db", "queue_len")}
+    kept = {"reward": reward, "headline": task.headline.of(terms), "first:position_m": position_m[0]}
+    kept |= {
+        f"first:{name}": array[0] for name, array in whole_scene(task, state, position_m)._asdict().items()
+    }
+    if outputs is None:
+        return kept
+    if "serving_cell" in outputs:
+        kept["first:serving_cell"] = outputs["serving_cell"][0]
+    for prefix in prefixes.values():
+        kept |= {prefix + name: outputs[prefix + name] for name in ("aoi_s", "msg_delay_s")}
+        kept |= {f"first:{prefix}{name}": outputs[prefix + name][0] for name in ("sinr_db", "queue_len")}
     return kept
 
 
 class Recorder:
     """Gathers snapshots into `count` episodes, from as many batches of fleets as that takes."""
 
-    def __init__(self, count: int) -> None:
-        self._wanted, self._done = count, 0
+    def __init__(self, count: int, prefixes: Mapping[str, str]) -> None:
+        self._wanted, self._done, self._prefixes = count, 0, prefixes
         self._batch: dict[str, list[np.ndarray]] = defaultdict(list)  # by name, this batch's steps
         self._parts: dict[str, list[np.ndarray]] = defaultdict(list)  # by name, what is to be joined
 
     def add(self, steps: Mapping[str, np.ndarray]) -> None:
         """Copy from snapshots that are stacked along a leading axis of steps."""
         for name, array in steps.items():
-            if name.startswith("first/"):
+            if name.startswith("first:"):
                 if not self._done:
                     self._parts[name].append(array.copy())
                 continue
@@ -89,7 +96,7 @@ class Recorder:
         for name, steps in self._batch.items():
             self._parts[name].append(np.concatenate(steps).swapaxes(0, 1))
         for name, count in counters.items():
-            self._parts[f"count/{name}"].append(count[:size].sum(1))
+            self._parts[f"count:{name}"].append(count[:size].sum(1))
         self._batch.clear()
         self._done += size
 
@@ -97,21 +104,22 @@ class Recorder:
         whole = {name: np.concatenate(parts) for name, parts in self._parts.items()}
         logs = {
             direction: DirectionLog(
+                prefix=prefix,
                 delays_s=whole[f"{prefix}msg_delay_s"],
                 delay_episodes=whole[f"{prefix}msg_delay_s/episode"],
                 aoi_s=whole[f"{prefix}aoi_s"].swapaxes(0, 1),
-                counts={fate: whole[f"count/{prefix}{fate}"] for fate in FATES},
-                sinr_db=whole[f"first/{prefix}sinr_db"],
-                queue_len=whole[f"first/{prefix}queue_len"],
+                counts={fate: whole[f"count:{prefix}{fate}"] for fate in FATES},
+                sinr_db=whole[f"first:{prefix}sinr_db"],
+                queue_len=whole[f"first:{prefix}queue_len"],
             )
-            for direction, prefix in PREFIXES.items()
-            if f"{prefix}aoi_s" in whole
+            for direction, prefix in self._prefixes.items()
         }
         return Episodes(
             returns=whole["reward"].sum(1, dtype=np.float64),
             headlines=whole["headline"].mean(1, dtype=np.float64),
-            position_m=whole["first/position_m"],
-            cells=whole.get("first/serving_cell", np.zeros(whole["first/position_m"].shape[:2], int)),
-            scenes=Scene(*(whole[f"first/{name}"] for name in Scene._fields)),
+            position_m=whole["first:position_m"],
+            cells=whole.get("first:serving_cell", np.zeros(whole["first:position_m"].shape[:2], int)),
+            scenes=Scene(*(whole[f"first:{name}"] for name in Scene._fields)),
             logs=logs,
+            edge={name.partition("/")[2]: n for name, n in whole.items() if name.startswith("count:edge/")},
         )

@@ -1,6 +1,7 @@
-"""The pictures: a fleet's arena, delays and age of information, and a learning curve."""
+"""The pictures: a fleet's arena, delays and age of information, a learning curve, and a sweep."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from matplotlib.ticker import EngFormatter, StrMethodFormatter
 from fleet_envs._results.episodes import Episodes
 from fleet_envs._results.setup import Setup
 from fleet_envs.tasks._colours import BLUE, FLOOR, INK, ORANGE, RED
-from fleet_envs.tasks._protocol import Scene, Task
+from fleet_envs.tasks._protocol import Headline, Scene, Task
 from net_wire import atomic_write
 
 GREY = "#8a8f98"
-COLOURS = {"uplink": BLUE, "downlink": "#8e4fb0"}
+TRAFFIC_COLOURS = BLUE, "#8e4fb0", "#1b9e77", "#d95f02", "#e7298a", "#66a61e", "#a6761d", "#17becf", GREY, INK
 DPI = 130
 STYLE: Any = {
     "axes.edgecolor": GREY,
@@ -68,6 +69,39 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
     ax.legend(loc="lower right")
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=DPI)
+
+
+@rc_context(STYLE)
+def draw_sweep(headline: Headline, lines: dict[str, dict[int, Any]], title: str, path: Path) -> None:
+    """The headline against the fleet's size. By network and size, `lines` has a value, its low and high."""
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    ax = figure.subplots()
+    for (network, line), colour in zip(lines.items(), cycle(TRAFFIC_COLOURS)):
+        sizes = sorted(line)
+        value, low, high = (
+            np.array([line[n][key] for n in sizes], float) for key in ("value", "low", "high")
+        )
+        ax.plot(sizes, value, color=colour, marker="o", ms=4, label=network)
+        ax.fill_between(sizes, low, high, color=colour, alpha=0.2, lw=0)
+    ax.set_xscale("log")
+    ax.set_xticks(sizes, list(map(str, sizes)))
+    ax.set_xticks([], minor=True)
+    ax.set(title=as_text(title), xlabel="robots", ylabel=as_text(headline_label(headline)))
+    ax.grid(axis="y", alpha=0.25)
+    ax.legend()
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=DPI)
+
+
+def headline_label(headline: Headline) -> str:
+    return (
+        f"{headline.name} ({headline.unit}; {'higher' if headline.higher_is_better else 'lower'} is better)"
+    )
+
+
+def colour_of(episodes: Episodes, name: str) -> str:
+    """Of a direction or stream."""
+    return TRAFFIC_COLOURS[list(episodes.logs).index(name)]
 
 
 def as_text(title: str) -> str:
@@ -141,8 +175,8 @@ def _draw_delays(ax: Axes, episodes: Episodes) -> None:
             f"{direction}: {delivered / offered:.0%} of {offered:,} delivered\n"
             f"median {median_ms:,.0f} ms, 95% within {p95_ms:,.0f} ms"
         )
-        ax.plot(delay_ms, percent, color=COLOURS[direction], lw=2, label=label)
-        ax.plot([median_ms, p95_ms], [50, 95], "o", color=COLOURS[direction])
+        ax.plot(delay_ms, percent, color=colour_of(episodes, direction), lw=2, label=label)
+        ax.plot([median_ms, p95_ms], [50, 95], "o", color=colour_of(episodes, direction))
     if min(log.delays_s.min() for log in logs.values()) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
@@ -159,13 +193,13 @@ def _draw_age(ax: Axes, task: Task, episodes: Episodes) -> None:
     time_s = np.arange(1, task.episode_steps + 1) * task.control_step_ms / 1000
     for direction, log in episodes.logs.items():
         low, median, high = np.percentile(log.aoi_s, [10, 50, 90], axis=(1, 2))
-        ax.fill_between(time_s, low, high, color=COLOURS[direction], alpha=0.2, lw=0)
-        ax.plot(time_s, median, color=COLOURS[direction], lw=2, label=direction)
+        ax.fill_between(time_s, low, high, color=colour_of(episodes, direction), alpha=0.2, lw=0)
+        ax.plot(time_s, median, color=colour_of(episodes, direction), lw=2, label=direction)
     title = "Age of information (median, 10% to 90% of robots)"
     ax.set(title=title, xlabel="time in the episode (s)", ylabel="age (s)")
     ax.set(xlim=(0, time_s[-1]), ylim=(0, 1.2 * ax.get_ylim()[1]))
     ax.grid(alpha=0.25)
-    ax.legend(loc="upper left", ncols=2)
+    ax.legend(loc="upper left", ncols=4)
 
 
 def draw_note(ax: Axes, title: str, note: str) -> None:

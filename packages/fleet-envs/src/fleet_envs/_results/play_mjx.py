@@ -42,10 +42,11 @@ class Evaluator:
         )
 
     def __call__(self, policy: Policy | None, on_steps: OnSteps) -> Episodes:
-        state, network, recorder = self._first, self._env.network, Recorder(self._setup.episodes)
+        state, network = self._first, self._env.network
+        recorder = Recorder(self._setup.episodes, self._setup.prefixes)
         layers = self._no_layers if policy is None else policy.layers
         scripted = np.full(self._env.task.robot_action_size, policy is None)  # by action
-        scripted[-1] = policy is None or policy.scripted_send
+        scripted[-1] = policy is None or policy.scripted_send is not None
         for _ in range(self._env.task.episode_steps // self._length):
             state, steps = self._scan(state, layers, scripted)
             recorder.add(jax.device_get(steps))
@@ -65,6 +66,5 @@ class Evaluator:
             action = action.at[..., -1].set(self._setup.send)
         state = jax.vmap(self._env.step)(state, action.reshape(count, -1))
         position_m = state.data.qpos.reshape(count, -1, 2)
-        return state, snapshot(
-            task, state.task, position_m, state.reward, state.metrics, state.network_outputs
-        )
+        kept = state.task, position_m, state.reward, state.metrics, state.network_outputs
+        return state, snapshot(task, self._setup.prefixes, *kept)

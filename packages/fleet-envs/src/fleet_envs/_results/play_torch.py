@@ -19,7 +19,7 @@ class WatchedFleets(Fleets, Protocol):
 @torch.inference_mode()  # as rsl-rl may step the same fleets
 def play(fleets: WatchedFleets, setup: Setup, policy: Policy | None, on_steps: OnSteps) -> Episodes:
     """The policy, or the scripted one, always from the same starts and channels."""
-    act, recorder = policy or fleets.task.scripted_policy, Recorder(setup.episodes)
+    act, recorder = policy or fleets.task.scripted_policy, Recorder(setup.episodes, setup.prefixes)
     for first in range(0, setup.episodes, fleets.num_envs):
         # From -1, so that no restart wipes the last step's results.
         fleets.restart(derived_seed(setup.seed, EVALUATION, first), torch.full((fleets.num_envs,), -1))

@@ -18,7 +18,10 @@ from fleet_envs._results.curve import CURVE, read_curve
 from fleet_envs._results.revisions import check_revisions
 from fleet_envs._results.setup import Setup
 from fleet_envs._results.versions import own_version, versions
-from net_core import NRConfig, load_stored_config, save_config
+from fleet_envs.tasks._network import task_level
+from fleet_envs.tasks._protocol import Task
+from fleet_envs.tasks._registry import names_module
+from net_core import NRConfig, load_stored_config, make_engine, save_config
 
 FORMAT_VERSION = 1
 CONFIG, NETWORK, VERSIONS, CHECKPOINTS = "config.json", "network.toml", "versions.json", "checkpoints"
@@ -93,8 +96,20 @@ def discard_untrained(folder: Path) -> None:
         discard_unbegun(folder)
 
 
-def resume_command(folder: Path) -> str:
-    return f"fleet-envs train --resume {shlex.quote(str(folder))}"
+def resume_command(folder: Path, task: str | None = None) -> str:
+    own = [task] if task and names_module(task) else []
+    return shlex.join(["fleet-envs", "train", *own, "--resume", str(folder)])
+
+
+def task_of(folder: Path, run: SavedRun, given: str | None) -> str:
+    """The task to go on with. One in a module must be given again: none is imported on a file's word."""
+    stored = run.options["task"]
+    if given is None and names_module(stored):
+        raise ValueError(
+            f"{folder} is a run of the task {stored!r}, and no module is imported on a file's word; pass "
+            f"the task, as in `{resume_command(folder, stored)}`"
+        )
+    return given or stored
 
 
 def read_config(folder: Path) -> SavedRun:
@@ -131,9 +146,9 @@ def read_config(folder: Path) -> SavedRun:
     )
 
 
-def read_network(folder: Path, run: SavedRun) -> NRConfig:
+def read_network(folder: Path, run: SavedRun, task: Task) -> NRConfig:
     """As the level, the preset and the file made it. A file that was cut short would read as defaults."""
-    path, level = folder / NETWORK, run.options["level"]
+    path, level = folder / NETWORK, task_level(task, run.options["level"])
     network = load_stored_config(path, level, run.network_revision)
     settings = _settings(path)
     if run.network_sha256 is None:
@@ -145,7 +160,7 @@ def read_network(folder: Path, run: SavedRun) -> NRConfig:
             f"{path} is not as the run wrote it; restore it, or go on in a new folder with --level, --preset "
             "or --config"
         )
-    today = Setup(task_id=run.options["task"], level=level, config=network).revision
+    today = make_engine(level, 1, 1, "cpu", network, "reference").revision
     check_revisions(folder, {level: run.revision}, {level: today}, run.version)
     return network
 

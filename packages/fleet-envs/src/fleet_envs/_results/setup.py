@@ -1,8 +1,9 @@
 """What to simulate, in terms that no simulator owns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-from fleet_envs.tasks._network import network_config
+from fleet_envs.tasks._network import network_config, task_level, traffic_prefixes
 from fleet_envs.tasks._protocol import Task
 from fleet_envs.tasks._registry import make_task
 from net_core import NRConfig, make_engine
@@ -31,15 +32,24 @@ class Setup:
     send: float | None = None
     seed: int = 0
 
-    @property
+    @cached_property
     def task(self) -> Task:
         return make_task(self.task_id, self.robots)
+
+    @property
+    def network_level(self) -> str:
+        return task_level(self.task, self.level)
 
     @property
     def network(self) -> NRConfig:
         return network_config(self.task, self.level, self.config)
 
     @property
+    def prefixes(self) -> dict[str, str]:
+        """Each direction and stream to report on, with the start of its outputs' names."""
+        return {} if self.network_level == "off" else traffic_prefixes(self.task, self.network)
+
+    @property
     def revision(self) -> int:
         """Of the level's model, as it is installed."""
-        return make_engine(self.level, 1, 1, "cpu", self.network, "reference").revision
+        return make_engine(self.network_level, 1, 1, "cpu", self.network, "reference").revision

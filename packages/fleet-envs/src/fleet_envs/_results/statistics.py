@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from fleet_envs._results.episodes import PREFIXES, DirectionLog, Episodes
+from fleet_envs._results.episodes import FATES, DirectionLog, Episodes
 
 QUANTILES = {"delay_p50_s": 0.5, "delay_p95_s": 0.95, "delay_p99_s": 0.99}
 DROPS = ("refused", "expired", "lost")
@@ -71,14 +71,31 @@ def summary(episodes: Episodes) -> dict[str, Any]:
         figures[name] = float(samples.mean())
         if samples.size > 1:
             figures[f"{name}_sem"] = _standard_error(samples)
-    for direction, log in episodes.logs.items():
-        prefix = PREFIXES[direction]
+    for log in episodes.logs.values():
+        prefix = log.prefix
         if log.delays_s.size:
             median_s, p95_s = np.quantile(log.delays_s, [0.5, 0.95]).tolist()
             figures |= {f"{prefix}delay_median_s": median_s, f"{prefix}delay_p95_s": p95_s}
         figures[f"{prefix}aoi_mean_s"] = float(log.aoi_s.mean(dtype=np.float64))
         figures[f"{prefix}messages"] = {fate: int(count.sum()) for fate, count in log.counts.items()}
+    if episodes.edge:
+        figures["edge/requests"] = edge_requests(episodes.edge)
     return figures
+
+
+def edge_requests(counts: dict[str, np.ndarray]) -> dict[str, int]:
+    """What became of the requests that reached the edge."""
+    return {fate: int(counts[fate].sum()) for fate in FATES if fate in counts}
+
+
+def edge_estimates(counts: dict[str, np.ndarray]) -> dict[str, Estimate]:
+    """The share of those requests that was answered, and their mean wait for a worker."""
+    estimates = {}
+    if counts["offered"].any():
+        estimates["answered_share"] = share_of(counts["delivered"], counts["offered"])
+    if counts["delivered"].any():
+        estimates["wait_mean_s"] = share_of(counts["wait_s"], counts["delivered"])
+    return estimates
 
 
 def _standard_error(samples: np.ndarray) -> float:

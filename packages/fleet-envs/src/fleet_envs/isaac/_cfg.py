@@ -6,7 +6,6 @@ from net_isaac import NetworkCfg  # first, because it says how to install Isaac 
 
 import math
 from copy import deepcopy
-from typing import Any
 
 import torch
 from isaaclab import sim as sim_utils
@@ -16,10 +15,11 @@ from isaaclab.scene import InteractiveSceneCfg
 from isaaclab.utils import configclass
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
-from fleet_envs.tasks._network import task_level
-from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, SUBSTEP_MS
+from fleet_envs.tasks._network import network_config, task_level
+from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, SUBSTEP_MS, substeps
 from fleet_envs.tasks._protocol import Task
-from fleet_envs.tasks._registry import make_task
+from fleet_envs.tasks._registry import TaskName, make_task
+from net_core import NRConfig, config_from_dict
 
 FLEET = "fleet"
 
@@ -33,7 +33,7 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
     """The task adds the robots, the spaces, the episode's length and its own network settings.
 
     Attributes:
-        task_id: The task, with its version.
+        task_id: The task, as in `make_task`.
         num_robots: R.
         network: Its `config` is laid over the task's traffic and base station. Its level and
             `decimation` default to those of the task that the constructor is given.
@@ -42,7 +42,7 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
         scene: Environments do not touch each other, so all stand at the origin, where floats are finest.
     """
 
-    task_id: str = "Hazard-v0"
+    task_id: TaskName = "Hazard-v0"
     num_robots: int = 16
     env_offset: int | None = None
     network: NetworkCfg = NetworkCfg(level=_TasksOwn("L2-legacy"), assets=FLEET, check=False)
@@ -57,11 +57,11 @@ class IsaacFleetEnvCfg(DirectRLEnvCfg):
     )
 
     def __post_init__(self) -> None:
-        task = make_task(self.task_id)
+        task = make_task(self.task_id, self.num_robots)
         if isinstance(self.network.level, _TasksOwn):
             self.network.level = task.default_level
         if (self.decimation, self.sim.dt) == (5, SUBSTEP_MS / 1000):
-            self.decimation = round(task.control_step_ms / SUBSTEP_MS)
+            self.decimation, self.sim.dt = substeps(task.control_step_ms)
 
 
 def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
@@ -77,7 +77,7 @@ def complete(cfg: IsaacFleetEnvCfg, task: Task) -> IsaacFleetEnvCfg:
     robots = {f"robot{r}": _robot(r, task.robot_height_m) for r in range(task.num_robots)}
     setattr(cfg.scene, FLEET, RigidObjectCollectionCfg(rigid_objects=robots))
     cfg.network.assets, cfg.network.level = FLEET, task_level(task, cfg.network.level)
-    cfg.network.config = _network_settings(cfg.network, task)
+    cfg.network.config = _network_config(cfg.network, task)
     return cfg
 
 
@@ -94,15 +94,6 @@ def _robot(index: int, height_m: float) -> RigidObjectCfg:
     )
 
 
-def _network_settings(network: NetworkCfg, task: Task) -> dict[str, Any]:
-    own = {"msg_sizes": task.msg_sizes, "timeout_ms": task.timeout_ms, "downlink": task.downlink}
-    settings: dict[str, Any] = {**own, **network.config}  # type: ignore[dict-item]
-    if task.downlink and not settings["downlink"]:
-        raise ValueError(f"downlink is False; {task.id} needs True")
-    if network.level == "L0DR" and task.delay_range is not None:
-        settings["delay"] = task.delay_range._asdict() | settings.get("delay", {})
-    if len(settings["msg_sizes"]) != len(task.msg_sizes):
-        raise ValueError(f"msg_sizes is {settings['msg_sizes']}; {task.id} needs {len(task.msg_sizes)} sizes")
-    if network.level != "off" and settings.get("site") is None:
-        settings["radio"] = {"gnb_position_m": task.gnb_position_m, **settings.get("radio", {})}
-    return settings
+def _network_config(network: NetworkCfg, task: Task) -> NRConfig:
+    own = network_config(task, network.level, None)
+    return network_config(task, network.level, config_from_dict(network.config, own))  # type: ignore[arg-type]

@@ -6,10 +6,11 @@ import torch
 from isaaclab.envs import DirectRLEnv
 
 from fleet_envs.isaac._cfg import FLEET, IsaacFleetEnvCfg, complete
+from fleet_envs.tasks._arrays import map_state
 from fleet_envs.tasks._draws import Draws, check_env_offset, seed_words
-from fleet_envs.tasks._protocol import map_state
+from fleet_envs.tasks._mail import Mail, empty_mail, with_mail
 from fleet_envs.tasks._registry import make_task
-from fleet_envs.tasks._step import finish_step, network_inputs
+from fleet_envs.tasks._step import draw_count, finish_step, network_inputs, shaped
 from net_isaac import NetEnvMixin
 
 _SEED_STRIDE = 2**32 + 1  # keeps the environments of neighbouring seeds apart
@@ -36,13 +37,12 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         self._fleet = self.scene[FLEET]
         self._random = _OneStream(self) if cfg.env_offset is None else _StreamEach(self, cfg.env_offset)
         self._random.seed(torch.initial_seed())
-        self.task_state, _ = task.spawn(self._random.start(torch.arange(self.num_envs, device=self.device)))
+        self.task_state, _, self._mail = self._spawn(torch.arange(self.num_envs, device=self.device))
         self.terms = {
             f"reward/{name}": torch.zeros(self.num_envs, device=self.device) for name in task.reward_terms
         }
         self.robot_reward = torch.zeros(self.num_envs, task.num_robots, device=self.device)
         self._returns = torch.zeros(self.num_envs, len(task.reward_terms), device=self.device)
-        self._steps = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
 
     @property
     def max_episode_length(self) -> int:
@@ -68,7 +68,7 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         if actions.shape != expected:
             raise ValueError(f"action has shape {tuple(actions.shape)}; expected {expected}")
         position_m = self.position_m
-        self._start_m, self._draws = position_m[..., :2], self._random.step()
+        self._start_m, self._draws = position_m[..., :2], shaped(self._random.step(), task.step_draws)
         actions = actions.detach().float().reshape(self.num_envs, task.num_robots, -1)
         self.task_state, self._command = task.act(self.task_state, self._start_m, actions, self._draws)
         climb_mps = (task.robot_height_m - position_m[..., 2:]) / self.step_dt  # undoes a contact's lift
@@ -86,27 +86,25 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         return ~poses.isfinite().flatten(1).all(1), self.episode_length_buf >= self.max_episode_length
 
     def _get_rewards(self) -> torch.Tensor:
-        self._steps += 1
-        outputs = None if self.cfg.network.level == "off" else self._outputs_in_own_steps()
-        self.task_state, self.robot_reward, self.terms, *_ = finish_step(
-            self.task, self.task_state, self._command, self._start_m, self._end_m, outputs, self._draws
+        outputs = None if self.cfg.network.level == "off" else self.net.outputs
+        step = self._command, self._start_m, self._end_m, outputs, self._draws
+        self.task_state, self._mail, self.robot_reward, self.terms, *_ = finish_step(
+            self.task, self.task_state, self._mail, *step
         )
         self._returns += torch.stack([self.terms[f"reward/{name}"] for name in self.task.reward_terms], 1)
         return self.robot_reward.mean(1)
 
-    def _outputs_in_own_steps(self) -> dict[str, torch.Tensor]:
-        """A network from a checkpoint is in mid-episode, where the task has just begun."""
-        outputs = self.net.outputs
-        if not self.task.downlink:
-            return outputs
-        ahead = (self.net.steps - self._steps).int()[:, None]
-        return outputs | {name: outputs[name] - ahead for name in ("last_cap", "dl_last_cap")}
+    def _spawn(self, ids: torch.Tensor) -> tuple[Any, torch.Tensor, Mail]:
+        state, position_m = self.task.spawn(shaped(self._random.start(ids), self.task.spawn_draws))
+        return state, position_m, empty_mail(self.task, self.net.module.config, position_m)
 
     def _reset_idx(self, env_ids: torch.Tensor) -> None:
         super()._reset_idx(env_ids)
         task, ids = self.task, env_ids.long()
-        start, position_m = task.spawn(self._random.start(ids))
-        self.task_state = map_state(lambda old, new: old.index_copy(0, ids, new), self.task_state, start)
+        start, position_m, mail = self._spawn(ids)
+        self.task_state, self._mail = map_state(
+            lambda old, new: old.index_copy(0, ids, new), (self.task_state, self._mail), (start, mail)
+        )
         pose = torch.zeros(len(ids), task.num_robots, 7, device=self.device)  # position, and quaternion xyzw
         pose[..., :2] = position_m
         pose[..., 2].fill_(task.robot_height_m)
@@ -119,13 +117,11 @@ class IsaacFleetEnv(NetEnvMixin, DirectRLEnv):
         returns = zip(task.reward_terms, self._returns[ids].mean(0), strict=True)
         self.extras["log"] = {f"Episode_Reward/{name}": value for name, value in returns}
         self._returns.index_fill_(0, ids, 0)
-        self._steps.index_fill_(0, ids, 0)
         self.net_reset(env_ids)
 
     def _get_observations(self) -> dict[str, torch.Tensor]:
-        return {
-            "policy": self.task.observe(self.task_state, self.position_m[..., :2], self.net_obs()).flatten(1)
-        }
+        net = with_mail(self.net.outputs, self._mail)
+        return {"policy": self.task.observe(self.task_state, self.position_m[..., :2], net).flatten(1)}
 
 
 class _OneStream:
@@ -138,10 +134,10 @@ class _OneStream:
         self._generator.manual_seed(seed)
 
     def start(self, ids: torch.Tensor) -> torch.Tensor:
-        return self._uniform(len(ids), self._task.spawn_draws)
+        return self._uniform(len(ids), draw_count(self._task.spawn_draws))
 
     def step(self) -> torch.Tensor:
-        return self._uniform(self._num_envs, self._task.step_draws)
+        return self._uniform(self._num_envs, draw_count(self._task.step_draws))
 
     def _uniform(self, *shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=self._generator, device=self._generator.device)
@@ -154,9 +150,8 @@ class _StreamEach:
         self._task, self._env_offset = env.task, env_offset
         self._envs = torch.arange(env.num_envs, device=env.device)
         with torch.inference_mode(False):
-            self._draws = Draws(
-                env.num_envs, max(env.task.spawn_draws, env.task.step_draws), self._envs.device
-            )
+            most = max(map(draw_count, (env.task.spawn_draws, env.task.step_draws)))
+            self._draws = Draws(env.num_envs, most, self._envs.device)
 
     def seed(self, seed: int) -> None:
         first = seed_words([seed * _SEED_STRIDE % 2**64], self._env_offset, self._envs.device)
@@ -164,7 +159,7 @@ class _StreamEach:
 
     def start(self, ids: torch.Tensor) -> torch.Tensor:
         mask = torch.zeros_like(self._envs, dtype=torch.bool).index_fill_(0, ids, True)
-        return self._draws.next_episode(mask, self._task.spawn_draws)[ids]
+        return self._draws.next_episode(mask, draw_count(self._task.spawn_draws))[ids]
 
     def step(self) -> torch.Tensor:
-        return self._draws.draw(self._task.step_draws)
+        return self._draws.draw(draw_count(self._task.step_draws))

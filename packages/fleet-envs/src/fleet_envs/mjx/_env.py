@@ -13,10 +13,11 @@ from mujoco_playground import MjxEnv, State
 
 from fleet_envs.mjx._model import fleet_model
 from fleet_envs.tasks._checks import check_name
+from fleet_envs.tasks._mail import Mail, empty_mail, with_mail
 from fleet_envs.tasks._network import network_config, task_level
-from fleet_envs.tasks._physics import IMPLS, SUBSTEP_MS
-from fleet_envs.tasks._registry import make_task
-from fleet_envs.tasks._step import finish_step, network_inputs
+from fleet_envs.tasks._physics import IMPLS, substeps
+from fleet_envs.tasks._registry import TaskName, make_task
+from fleet_envs.tasks._step import draw_count, finish_step, network_inputs, shaped
 from net_core import NRConfig
 from net_mjx import Network
 
@@ -36,6 +37,7 @@ class FleetState(State):
     robot_reward: jax.Array  # [R]; `reward` is its mean
     network_inputs: dict[str, jax.Array] | None  # of the last step, with `record=True`
     network_outputs: dict[str, jax.Array] | None
+    mail: Mail = struct.field(default_factory=dict)  # the payloads of the task's streams
 
 
 class MJXFleetEnv(MjxEnv):
@@ -46,8 +48,9 @@ class MJXFleetEnv(MjxEnv):
     rewards are float64, as Brax expects, while the task and the network still compute in float32.
 
     Args:
-        task_id: the task, with its version.
-        level: the network's level, by default the task's. "off" builds none: every message arrives at once.
+        task_id: the task, as in `make_task`.
+        level: the network's level, by default the task's. At "off" every message arrives at once, and the
+            tasks of this package build no network.
         num_robots: R.
         config: replaces the task's own network settings.
         backend: the network's backend.
@@ -58,7 +61,7 @@ class MJXFleetEnv(MjxEnv):
 
     def __init__(
         self,
-        task_id: str = "Hazard-v0",
+        task_id: TaskName = "Hazard-v0",
         *,
         level: str | None = None,
         num_robots: int = 16,
@@ -82,10 +85,9 @@ class MJXFleetEnv(MjxEnv):
         self.network_config = config
         self._record = record
 
+        step_ms = self.task.control_step_ms
         super().__init__(
-            config_dict.create(
-                ctrl_dt=self.task.control_step_ms / 1000, sim_dt=SUBSTEP_MS / 1000, impl=impl, njmax=njmax
-            )
+            config_dict.create(ctrl_dt=step_ms / 1000, sim_dt=substeps(step_ms)[1], impl=impl, njmax=njmax)
         )
         self._mj_model = fleet_model(self.task)
         self._device = jax.local_devices()[0]  # MJX's default may be another process's
@@ -100,10 +102,10 @@ class MJXFleetEnv(MjxEnv):
         if self._record and self.network is not None:
             idle = jnp.zeros((self.task.num_robots, self.task.robot_action_size), jnp.float32)
             command = self.task.act(start, position_m, idle, jnp.zeros(self.task.step_draws, jnp.float32))[1]
-            blanks = {name: jnp.full_like(x, -name.endswith("tag")) for name, x in command._asdict().items()}
-            inputs = network_inputs(self.task, command._replace(**blanks), position_m) | {
-                "reset": jnp.bool_(False)
-            }
+            inputs = {
+                name: x if name == "poses" else jnp.full_like(x, -name.endswith("tag"))
+                for name, x in network_inputs(self.task, command, position_m).items()
+            } | {"reset": jnp.bool_(False)}
             outputs = self.network.blank_outputs()
         return FleetState(
             data=data,
@@ -118,6 +120,7 @@ class MJXFleetEnv(MjxEnv):
             robot_reward=jnp.zeros(self.task.num_robots),
             network_inputs=inputs,
             network_outputs=outputs,
+            mail=self._empty_mail(),
         )
 
     def step(self, state: FleetState, action: jax.Array) -> FleetState:
@@ -125,9 +128,13 @@ class MJXFleetEnv(MjxEnv):
             raise ValueError(f"action has shape {action.shape}; expected ({self.action_size},)")
         task = self.task
         fresh = state.data.time == 0
-        episode = jax.tree.map(lambda new, old: jnp.where(fresh, new, old), state.info["start"], state.task)
+        episode, mail = jax.tree.map(
+            lambda new, old: jnp.where(fresh, new, old),
+            (state.info["start"], self._empty_mail()),
+            (state.task, state.mail),
+        )
         rng, key = jax.random.split(state.rng)
-        uniform = jax.random.uniform(key, (task.step_draws,), jnp.float32)
+        uniform = _uniform(key, task.step_draws)
 
         start_m, action = _position_m(state.data), jnp.asarray(action, jnp.float32)
         episode, command = task.act(episode, start_m, action.reshape(task.num_robots, -1), uniform)
@@ -143,10 +150,10 @@ class MJXFleetEnv(MjxEnv):
             if self._record:
                 state = state.replace(network_inputs=inputs, network_outputs=outputs)
 
-        episode, reward, terms, feats, diverged = finish_step(
-            task, episode, command, start_m, end_m, outputs, uniform
+        episode, mail, reward, terms, seen, diverged = finish_step(
+            task, episode, mail, command, start_m, end_m, outputs, uniform
         )
-        obs = task.observe(episode, end_m, feats).ravel()
+        obs = task.observe(episode, end_m, with_mail(seen, mail)).ravel()
         obs, reward, done, terms = jax.tree.map(lambda x: x.astype(float), (obs, reward, diverged, terms))
         return state.replace(
             data=data,
@@ -156,6 +163,7 @@ class MJXFleetEnv(MjxEnv):
             metrics=state.metrics | terms,
             info=dict(state.info),  # Brax's wrappers write into it
             task=episode,
+            mail=mail,
             rng=rng,
             robot_reward=reward,
         )
@@ -179,9 +187,17 @@ class MJXFleetEnv(MjxEnv):
 
     def _spawn(self, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
         """An episode's first task state, positions [R, 2] and observation."""
-        start, position_m = self.task.spawn(jax.random.uniform(key, (self.task.spawn_draws,), jnp.float32))
-        obs = self.task.observe(start, position_m, jnp.zeros((self.task.num_robots, 4), jnp.float32))
-        return start, position_m, obs.ravel().astype(float)
+        start, position_m = self.task.spawn(_uniform(key, self.task.spawn_draws))
+        if self.network is None:
+            blank = {"feats": jnp.zeros((self.task.num_robots, 4), jnp.float32)}
+        else:
+            blank = with_mail(self.network.blank_outputs(), self._empty_mail())
+        return start, position_m, self.task.observe(start, position_m, blank).ravel().astype(float)
+
+    def _empty_mail(self) -> Mail:
+        if self.network is None:
+            return {}
+        return empty_mail(self.task, self.network.config, jnp.zeros((self.task.num_robots, 2), jnp.float32))
 
     @property
     def observation_size(self) -> int:
@@ -203,6 +219,10 @@ class MJXFleetEnv(MjxEnv):
     @property
     def mjx_model(self) -> mjx.Model:
         return self._mjx_model
+
+
+def _uniform(key: jax.Array, draws: int | tuple[int, ...]) -> jax.Array:
+    return shaped(jax.random.uniform(key, (draw_count(draws),), jnp.float32), draws)
 
 
 def _position_m(data: mjx.Data) -> jax.Array:

@@ -2,13 +2,13 @@
 
 import mujoco
 
-from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, SUBSTEP_MS
+from fleet_envs.tasks._physics import MASS_KG, RADIUS_M, substeps
 from fleet_envs.tasks._protocol import Task
 
 
 def fleet_model(task: Task) -> mujoco.MjModel:
     """A model whose `qpos` and `ctrl`, reshaped to [R, 2], are positions (m) and target velocities (m/s)."""
-    robots = range(task.num_robots)
+    robots, (_, substep_s) = range(task.num_robots), substeps(task.control_step_ms)
     bodies = "".join(
         f"""<body name="robot{r}" pos="0 0 {task.robot_height_m}">
               <joint name="x{r}" type="slide" axis="1 0 0"/>
@@ -20,7 +20,7 @@ def fleet_model(task: Task) -> mujoco.MjModel:
     actuators = "".join(f'<velocity joint="{axis}{r}" kv="20"/>' for r in robots for axis in "xy")
     return mujoco.MjModel.from_xml_string(
         f"""<mujoco model="{task.id}">
-              <option timestep="{SUBSTEP_MS / 1000}" gravity="0 0 0" integrator="implicitfast">
+              <option timestep="{substep_s}" gravity="0 0 0" integrator="implicitfast">
                 <flag contact="disable"/>
               </option>
               <worldbody>{bodies}</worldbody>

@@ -1,3 +1,6 @@
-"""The fleet tasks, as pure array code that every simulator drives. `fleet_envs.make_task` gives one."""
+"""The task protocol: pure array code that every simulator drives. `fleet_envs.make_task` gives a task."""
 
-__all__: list[str] = []
+from fleet_envs.tasks._checker import check_task
+from fleet_envs.tasks._protocol import Command, DelayRange, Headline, Scene, Task
+
+__all__ = ["Command", "DelayRange", "Headline", "Scene", "Task", "check_task"]

@@ -1,11 +1,11 @@
 """Crossing-v0: robots cross a floor, and a server answers each one's report with those of all the others."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from array_api_compat import array_namespace, device
 
 from fleet_envs.tasks import _geometry as geometry
+from fleet_envs.tasks._arrays import Array, check_shape
 from fleet_envs.tasks._duplex import (
     DuplexCommand,
     DuplexTask,
@@ -18,7 +18,7 @@ from fleet_envs.tasks._duplex import (
 )
 from fleet_envs.tasks._geometry import direction, distances, dot, into_frame, norm, on_floor
 from fleet_envs.tasks._news import News, new_inbox
-from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+from fleet_envs.tasks._protocol import DelayRange, Headline, Scene
 
 if TYPE_CHECKING:
     from net_core import Inbox
@@ -54,24 +54,24 @@ class CrossingState(NamedTuple):
     backlog: Array  # [..., R] int32: the robot's reports and answers that are on their way
 
 
-@dataclass(frozen=True)
 class Crossing(DuplexTask):
     """The rules of Crossing-v0; `Task` describes the methods."""
 
-    id: ClassVar[str] = "Crossing-v0"
-    summary: ClassVar[str] = "Cross a shared floor, knowing the others only from their messages"
-    headline: ClassVar[Headline] = Headline("speed made good", "m/s", True, "progress", 1 / STEP_S)
-    discount: ClassVar[float | None] = 0.97
-    arena_m: ClassVar[float] = ARENA_M
-    robot_radius_m: ClassVar[float] = FIELD_M / 2
-    gnb_position_m: ClassVar[tuple[float, float, float]] = (ARENA_M / 2, ARENA_M / 2, 6.0)
-    msg_sizes: ClassVar[tuple[int, ...]] = (REPORT_BYTES,)
-    control_step_ms: ClassVar[float] = 1000 * STEP_S
-    timeout_ms: ClassVar[float] = 1000.0
-    delay_range: ClassVar[DelayRange | None] = DelayRange((10, 2000), (0.2, 0.8), (0, 0.05))
-    episode_steps: ClassVar[int] = 300
-    robot_observation_size: ClassVar[int] = 5 + 6 * SHOWN
-    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "near_miss")
+    id = "Crossing-v0"
+    summary = "Cross a shared floor, knowing the others only from their messages"
+    headline = Headline("speed made good", "m/s", True, "progress", 1 / STEP_S)
+    discount = 0.97
+    arena_m = ARENA_M
+    max_speed_mps = SPEED_MPS
+    robot_radius_m = FIELD_M / 2
+    gnb_position_m = (ARENA_M / 2, ARENA_M / 2, 6.0)
+    msg_sizes = (REPORT_BYTES,)
+    control_step_ms = 1000 * STEP_S
+    timeout_ms = 1000.0
+    delay_range = DelayRange((10, 2000), (0.2, 0.8), (0, 0.05))
+    episode_steps = 300
+    robot_observation_size = 5 + 6 * SHOWN
+    reward_terms = ("progress", "near_miss")
 
     @property
     def spawn_draws(self) -> int:
@@ -173,7 +173,7 @@ class Crossing(DuplexTask):
         return sending_when_idle(heading, observation[..., 2])
 
     def scene(self, state: CrossingState) -> Scene:
-        return Scene.without_discs(state.goal_m)
+        return Scene(state.goal_m)
 
     def _answers(self, reports: "Inbox") -> Array:
         """What each robot would keep of an answer that left the server now, [..., R, SHOWN × 6]."""

@@ -1,14 +1,14 @@
 """What the tasks with a downlink share: their action, their pacing of messages and their view of the link."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from array_api_compat import array_namespace
 
+from fleet_envs.tasks._arrays import Array, check_shape
 from fleet_envs.tasks._geometry import limited
 from fleet_envs.tasks._news import Arrivals, News
-from fleet_envs.tasks._protocol import Array, check_shape
+from fleet_envs.tasks._protocol import Task
 
 HALF_COUNT = 4.0
 
@@ -21,21 +21,16 @@ class DuplexCommand(NamedTuple):
     dl_send_bytes: Array  # [..., R] int32: 0 for silence
 
 
-@dataclass(frozen=True)
-class DuplexTask:
-    """A robot's action is a velocity and a rate of messages. `Task` describes the attributes."""
+class DuplexTask(Task):
+    """A robot's action is a velocity and a rate of messages."""
 
-    num_robots: int
-
-    control_step_ms: ClassVar[float]
-    timeout_ms: ClassVar[float]
-    default_level: ClassVar[str] = "L2"
-    downlink: ClassVar[bool] = True
-    robot_height_m: ClassVar[float] = 0.5
-    robot_action_size: ClassVar[int] = 3
+    downlink = True
+    robot_action_size = 3
+    last_action_sends = True
+    _off_skips_network = True
 
     def news(self, outputs: Mapping[str, Array]) -> News:
-        return News(*(Arrivals(*(outputs[prefix + x] for x in Arrivals._fields)) for prefix in ("", "dl_")))
+        return News(*(Arrivals.of(outputs, prefix, self.control_step_ms) for prefix in ("", "dl_")))
 
     @property
     def _timeout_steps(self) -> int:

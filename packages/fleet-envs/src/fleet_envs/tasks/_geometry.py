@@ -2,7 +2,7 @@
 
 from array_api_compat import array_namespace, device
 
-from fleet_envs.tasks._protocol import Array
+from fleet_envs.tasks._arrays import Array
 
 WALL_MARGIN_M = 0.5
 

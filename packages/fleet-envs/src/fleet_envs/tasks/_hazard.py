@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from array_api_compat import array_namespace, device
 
+from fleet_envs.tasks._arrays import Array, check_shape
 from fleet_envs.tasks._geometry import norm, on_floor, within_walls
-from fleet_envs.tasks._protocol import Array, Command, DelayRange, Headline, Scene, check_shape
+from fleet_envs.tasks._protocol import Headline, Scene, Task
 
 ARENA_M = 150.0
 AXIS_SPEED_MPS = 3.0
@@ -32,6 +32,15 @@ LARGE_RANGE_M = 50.0
 _WORLD_DRAWS, _ROBOT_DRAWS = 4, 3
 
 
+class HazardCommand(NamedTuple):
+    """What one action asks of the simulator and of the network."""
+
+    velocity_mps: Array  # [..., R, 2] float32
+    send: Array  # [..., R] int32: 0 for silence, or a message class
+    tag: Array  # [..., R] int32: the message's label, or -1
+    cur_tag: Array  # [...] int32: the label that matters now, or -1
+
+
 class HazardState(NamedTuple):
     """One episode of Hazard-v0. The hazard's centre and age mean nothing unless it is active."""
 
@@ -50,30 +59,25 @@ class HazardState(NamedTuple):
         return xp.clip(grown_m, max=HAZARD_MAX_RADIUS_M)
 
 
-@dataclass(frozen=True)
-class Hazard:
+class Hazard(Task):
     """The rules of Hazard-v0; `Task` describes the methods."""
 
-    num_robots: int
-
-    id: ClassVar[str] = "Hazard-v0"
-    summary: ClassVar[str] = "Drive to goals, and learn of a hazard when a camera frame of it is delivered"
-    headline: ClassVar[Headline] = Headline("time in a hazard", "%", False, "hazard", -100.0)
-    default_level: ClassVar[str] = "L2-legacy"
-    discount: ClassVar[float | None] = None
-    arena_m: ClassVar[float] = ARENA_M
-    robot_radius_m: ClassVar[float] = 0.3
-    robot_height_m: ClassVar[float] = 0.5
-    gnb_position_m: ClassVar[tuple[float, float, float]] = (0.0, 0.0, 6.0)
-    msg_sizes: ClassVar[tuple[int, ...]] = (4000, 30000)
-    control_step_ms: ClassVar[float] = 100.0
-    timeout_ms: ClassVar[float] = 2000.0
-    downlink: ClassVar[bool] = False
-    delay_range: ClassVar[DelayRange | None] = None
-    episode_steps: ClassVar[int] = 300
-    robot_observation_size: ClassVar[int] = 12
-    robot_action_size: ClassVar[int] = 3
-    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "hazard", "goal")
+    id = "Hazard-v0"
+    summary = "Drive to goals, and learn of a hazard when a camera frame of it is delivered"
+    headline = Headline("time in a hazard", "%", False, "hazard", -100.0)
+    default_level = "L2-legacy"
+    arena_m = ARENA_M
+    max_speed_mps = AXIS_SPEED_MPS
+    gnb_position_m = (0.0, 0.0, 6.0)
+    msg_sizes = (4000, 30000)
+    control_step_ms = 100.0
+    timeout_ms = 2000.0
+    episode_steps = 300
+    robot_observation_size = 12
+    robot_action_size = 3
+    last_action_sends = True
+    reward_terms = ("progress", "hazard", "goal")
+    _off_skips_network = True
 
     @property
     def spawn_draws(self) -> int:
@@ -99,7 +103,7 @@ class Hazard:
 
     def act(
         self, state: HazardState, position_m: Array, action: Array, uniform: Array
-    ) -> tuple[HazardState, Command]:
+    ) -> tuple[HazardState, HazardCommand]:
         xp = array_namespace(position_m, action, uniform)
         check_shape("action", action, self.num_robots, self.robot_action_size)
         detection_draw = self._robot_draws(uniform)[..., 0]
@@ -113,7 +117,7 @@ class Hazard:
         detects = ((send == SMALL) & small_sees) | ((send == LARGE) & (range_m < LARGE_RANGE_M))
         cur_tag = xp.where(state.active, state.hazard_id, -1)
         tag = xp.where(detects, cur_tag[..., None], -1)
-        return state, Command(within_walls(velocity_mps, position_m, ARENA_M), send, tag, cur_tag)
+        return state, HazardCommand(within_walls(velocity_mps, position_m, ARENA_M), send, tag, cur_tag)
 
     def news(self, outputs: Mapping[str, Array]) -> Array:
         return outputs["tag_delivered"]
@@ -138,6 +142,8 @@ class Hazard:
         return state, terms["progress"] + terms["hazard"] + terms["goal"], terms
 
     def observe(self, state: HazardState, position_m: Array, feats: Array) -> Array:
+        """`feats` is the network's outputs, or just the one of that name."""
+        feats = feats["feats"] if isinstance(feats, Mapping) else feats
         xp = array_namespace(position_m, feats)
         known = xp.astype(state.known, xp.float32)
         siren = xp.astype(state.active & (state.hazard_age < SIREN_STEPS), xp.float32)

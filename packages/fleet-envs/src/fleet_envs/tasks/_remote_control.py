@@ -1,15 +1,15 @@
 """RemoteControl-v0: the policy runs at the edge. Laser scans go up, and velocity commands come down."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from array_api_compat import array_namespace
 
+from fleet_envs.tasks._arrays import Array, check_shape
 from fleet_envs.tasks._duplex import DuplexCommand, DuplexTask, by_item, pace, saturating, sending_when_idle
 from fleet_envs.tasks._geometry import limited, norm, on_floor, within_walls
 from fleet_envs.tasks._news import News, new_inbox
-from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+from fleet_envs.tasks._protocol import DelayRange, Headline, Scene
 
 if TYPE_CHECKING:
     from net_core import Inbox
@@ -51,24 +51,23 @@ class RemoteControlState(NamedTuple):
         return self.centre_m + PATH_RADIUS_M * _unit(self.angle)
 
 
-@dataclass(frozen=True)
 class RemoteControl(DuplexTask):
     """The rules of RemoteControl-v0; `Task` describes the methods."""
 
-    id: ClassVar[str] = "RemoteControl-v0"
-    summary: ClassVar[str] = "Hold drifting robots on their paths from the edge, at 50 Hz"
-    headline: ClassVar[Headline] = Headline("tracking error", "cm", False, "error", -100.0)
-    discount: ClassVar[float | None] = 0.97
-    arena_m: ClassVar[float] = ARENA_M
-    robot_radius_m: ClassVar[float] = 0.3
-    gnb_position_m: ClassVar[tuple[float, float, float]] = (ARENA_M / 2, ARENA_M / 2, 6.0)
-    msg_sizes: ClassVar[tuple[int, ...]] = (SCAN_BYTES,)
-    control_step_ms: ClassVar[float] = 1000 * STEP_S
-    timeout_ms: ClassVar[float] = 500.0
-    delay_range: ClassVar[DelayRange | None] = DelayRange((1, 100), (0.2, 0.8), (0, 0.05))
-    episode_steps: ClassVar[int] = 300
-    robot_observation_size: ClassVar[int] = 8
-    reward_terms: ClassVar[tuple[str, ...]] = ("error",)
+    id = "RemoteControl-v0"
+    summary = "Hold drifting robots on their paths from the edge, at 50 Hz"
+    headline = Headline("tracking error", "cm", False, "error", -100.0)
+    discount = 0.97
+    arena_m = ARENA_M
+    max_speed_mps = SPEED_MPS
+    gnb_position_m = (ARENA_M / 2, ARENA_M / 2, 6.0)
+    msg_sizes = (SCAN_BYTES,)
+    control_step_ms = 1000 * STEP_S
+    timeout_ms = 500.0
+    delay_range = DelayRange((1, 100), (0.2, 0.8), (0, 0.05))
+    episode_steps = 300
+    robot_observation_size = 8
+    reward_terms = ("error",)
 
     @property
     def spawn_draws(self) -> int:
@@ -159,7 +158,7 @@ class RemoteControl(DuplexTask):
         return sending_when_idle(velocity, observation[..., 7])
 
     def scene(self, state: RemoteControlState) -> Scene:
-        return Scene.without_discs(state.target_m)
+        return Scene(state.target_m)
 
 
 def _unit(angle: Array) -> Array:

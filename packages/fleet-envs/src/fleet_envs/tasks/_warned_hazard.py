@@ -1,11 +1,11 @@
 """Hazard-v1: camera frames go up, the edge finds hazards in them, and warnings come down."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from array_api_compat import array_namespace
 
 from fleet_envs.tasks import _geometry as geometry
+from fleet_envs.tasks._arrays import Array, check_shape
 from fleet_envs.tasks._duplex import (
     DuplexCommand,
     DuplexTask,
@@ -18,7 +18,7 @@ from fleet_envs.tasks._duplex import (
 )
 from fleet_envs.tasks._geometry import direction, distances, norm, on_floor
 from fleet_envs.tasks._news import News, new_inbox
-from fleet_envs.tasks._protocol import Array, DelayRange, Headline, Scene, check_shape
+from fleet_envs.tasks._protocol import DelayRange, Headline, Scene
 
 if TYPE_CHECKING:
     from net_core import Inbox
@@ -59,24 +59,23 @@ class WarnedHazardState(NamedTuple):
         return _radius_m(self.hazard_age)
 
 
-@dataclass(frozen=True)
 class WarnedHazard(DuplexTask):
     """The rules of Hazard-v1; `Task` describes the methods."""
 
-    id: ClassVar[str] = "Hazard-v1"
-    summary: ClassVar[str] = "Drive round hazards that the edge finds in the fleet's camera frames"
-    headline: ClassVar[Headline] = Headline("speed made good", "m/s", True, "progress", 10.0)
-    discount: ClassVar[float | None] = 0.97
-    arena_m: ClassVar[float] = ARENA_M
-    robot_radius_m: ClassVar[float] = 0.3
-    gnb_position_m: ClassVar[tuple[float, float, float]] = (ARENA_M / 2, ARENA_M / 2, 6.0)
-    msg_sizes: ClassVar[tuple[int, ...]] = (FRAME_BYTES,)
-    control_step_ms: ClassVar[float] = 100.0
-    timeout_ms: ClassVar[float] = 2000.0
-    delay_range: ClassVar[DelayRange | None] = DelayRange((2, 4000), (0.2, 0.8), (0, 0.05))
-    episode_steps: ClassVar[int] = 300
-    robot_observation_size: ClassVar[int] = 3 + 4 * SHOWN
-    reward_terms: ClassVar[tuple[str, ...]] = ("progress", "hazard")
+    id = "Hazard-v1"
+    summary = "Drive round hazards that the edge finds in the fleet's camera frames"
+    headline = Headline("speed made good", "m/s", True, "progress", 10.0)
+    discount = 0.97
+    arena_m = ARENA_M
+    max_speed_mps = SPEED_MPS
+    gnb_position_m = (ARENA_M / 2, ARENA_M / 2, 6.0)
+    msg_sizes = (FRAME_BYTES,)
+    control_step_ms = 100.0
+    timeout_ms = 2000.0
+    delay_range = DelayRange((2, 4000), (0.2, 0.8), (0, 0.05))
+    episode_steps = 300
+    robot_observation_size = 3 + 4 * SHOWN
+    reward_terms = ("progress", "hazard")
 
     @property
     def spawn_draws(self) -> int:
@@ -135,7 +134,7 @@ class WarnedHazard(DuplexTask):
         }
 
         frames = news.up.into(state.frames)
-        warning_age = frames.step - news.down.captured(state.frames.step)
+        warning_age = news.down.steps_ago + 1
         age_then = state.hazard_age[..., None, :] + 1 - frames.age_steps[..., None]  # [..., R, N]
         in_view = distances(frames.payload, state.hazard_m) < _radius_m(age_then) + CAMERA_RANGE_M
         seen = xp.any(frames.fresh[..., None] & (age_then >= 0) & in_view, axis=-2)

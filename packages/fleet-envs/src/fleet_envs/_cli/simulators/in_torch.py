@@ -30,7 +30,7 @@ class TorchSimulator(ABC):
         device_name = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
         processes = world()[1]
         self.title = f"{name} on {device_name}" + f", {processes} processes" * (processes > 1)
-        backend = None if setup.level == "off" else fleets.network.backend
+        backend = None if fleets.network.level == "off" else fleets.network.backend
         self.facts: dict[str, Any] = {"backend": backend, "device": device_name}
         self.evaluation_steps = math.ceil(setup.episodes / fleets.num_envs) * fleets.task.episode_steps
 

@@ -39,6 +39,7 @@ class IsaacFleets:
         with redirect_stdout(io.StringIO()):  # Isaac Lab describes itself at length
             self.env = env = IsaacFleetEnv(cfg)
         self.task, self.network, self.num_envs, self.offset = env.task, env.net.module, num_envs, offset
+        self._prefixes = setup.prefixes
 
     def restart(self, seed: int, first_step: torch.Tensor) -> None:
         self.env.reset(seed=seed)
@@ -54,9 +55,8 @@ class IsaacFleets:
     def snapshot(self) -> Snapshot:
         env = self.env
         outputs = None if self.network.level == "off" else env.net.outputs
-        return snapshot(
-            self.task, env.task_state, env.position_m[..., :2], env.reward_buf, env.terms, outputs
-        )
+        kept = env.task_state, env.position_m[..., :2], env.reward_buf, env.terms, outputs
+        return snapshot(self.task, self._prefixes, *kept)
 
 
 class IsaacSimulator(TorchSimulator):
@@ -69,7 +69,7 @@ class IsaacSimulator(TorchSimulator):
         self.facts["isaaclab"] = version("isaaclab")
         self._identity = {
             "format_version": FORMAT_VERSION,
-            "task": setup.task_id,
+            "task": setup.task.id,
             "level": setup.level,
             "robots": setup.robots,
             "envs": fleets.num_envs,

@@ -31,6 +31,7 @@ class KinematicFleets:
             env_offset=offset,
         )
         self.task, self.network, self.num_envs, self.offset = fleet.task, fleet.net, num_envs, offset
+        self._prefixes = setup.prefixes
         self._steps = torch.zeros(num_envs, dtype=torch.int64, device=fleet.device)
 
     def restart(self, seed: int, first_step: torch.Tensor) -> None:
@@ -53,9 +54,8 @@ class KinematicFleets:
 
     def snapshot(self) -> Snapshot:
         fleet = self._fleet
-        return snapshot(
-            self.task, fleet.task_state, fleet.position_m, self._reward.mean(1), self._info, fleet.outputs
-        )
+        kept = fleet.task_state, fleet.position_m, self._reward.mean(1), self._info, fleet.outputs
+        return snapshot(self.task, self._prefixes, *kept)
 
 
 class KinematicSimulator(TorchSimulator):

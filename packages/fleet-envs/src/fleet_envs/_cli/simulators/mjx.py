@@ -36,7 +36,7 @@ class MJXSimulator:
             setup.task_id,
             level=setup.level,
             num_robots=setup.robots,
-            config=None if setup.level == "off" else setup.config,
+            config=None if setup.network_level == "off" else setup.config,
             backend=setup.backend,
             impl=setup.impl,
             record=record,
