@@ -101,6 +101,13 @@ def test_another_config_is_compared_and_drawn(replay, tmp_path):
         assert (pixels == colour).all(-1).sum() > 500
 
 
+def test_a_config_may_bring_what_the_other_level_needs(replay, tmp_path):
+    record("run", steps=6)
+    (tmp_path / "net.toml").write_text("[trace]\ndelay_ms = 5\n")
+    status, text = replay("--level TRACE --config net.toml")
+    assert status == 1 and re.search(r"TRACE with net.toml, uplink: \d+ delivered, delay 5.0 ms", text)
+
+
 @pytest.mark.parametrize("level", ["ORACLE", "off"])
 def test_another_level_differs(replay, level):
     record("run")

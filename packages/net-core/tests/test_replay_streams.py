@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from offloading import CONFIG, LOSSY, NAMES, POSES, E, R, told
 
-from net_core import DelayConfig, EdgeConfig, NetModule, NRConfig, Playback, StreamConfig
+from net_core import DelayConfig, EdgeConfig, NetModule, NRConfig, PhyConfig, Playback, StreamConfig
 from net_core._model.registry import level_named
 from net_core._tools.cli import main
 from net_core._tools.explain import account, round_trip
@@ -167,3 +167,27 @@ def test_only_a_stream_that_goes_first_and_has_more_is_blamed_for_a_wait(rival, 
     spent_us = account.account_for(journey, level_named("L2").explain(NRConfig(), True)).spent_us
     expected = Counter({account.OTHERS: 2500 + 500, account.GRANTS: 2000, account.AIR: 500})
     assert Counter(spent_us) == expected + Counter({last_wait: 3000})
+
+
+def test_a_message_is_told_of_an_outage_that_began_earlier_in_its_step(tmp_path):
+    streams = (StreamConfig("beat", size_bytes=20, rate_hz=200),)
+    config = NRConfig(control_step_ms=20, streams=streams, phy=PhyConfig(outage_rate_hz=40, outage_ms=8))
+    net = NetModule("L2", 1, 1, "cpu", config, "reference", messages=True)
+    with net.record(tmp_path / "run"):
+        for _ in range(2):
+            net.step(POSES[:1, :1])
+    hearing, sender = (
+        Hearing(Playback(tmp_path / "run", backend="reference"), 0, 0, 0),
+        Sender(0, 0, "uplink", "beat"),
+    )
+    outages_us = [
+        x.begin_us + note.values["now_us"] for x in hearing for note in x.listener.said("uplink.", "outage")
+    ]
+    in_its_step = []
+    for age, heard in enumerate(hearing):
+        for offer in heard.listener.said(sender.namespace, "admit"):
+            journey = follow_offer(hearing, config, sender, age, offer)
+            began_us = [us for us in outages_us if us < journey.offered_us < us + 8000]
+            assert (Event(0, "outage", {}) in journey.events) == bool(began_us)
+            in_its_step.append(any(us > heard.begin_us for us in began_us))
+    assert any(in_its_step) and not all(in_its_step)

@@ -49,9 +49,11 @@ def run(args: argparse.Namespace) -> int:
 
     if args.plot:
         check_picture("--plot", args.plot)
-    chosen = playback(args.level)
-    if args.config:
-        chosen = playback(args.level, load_config(args.config, base=chosen.engine.config))
+    config = None
+    if args.config:  # which may bring what the level cannot do without
+        recorded = playback().engine
+        config = load_config(args.config, base=recorded.config.for_level(args.level or recorded.level))
+    chosen = playback(args.level, config)
     sender, header, level = _sender(args, chosen), chosen.recording.header, chosen.engine.level
     reruns = {level: Rerun(chosen)}
     if not chosen._as_recorded:
