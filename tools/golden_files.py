@@ -26,11 +26,13 @@ from net_core import (
     BackgroundConfig,
     CarrierConfig,
     ChannelConfig,
+    EdgeConfig,
     Engine,
     NetModule,
     NRConfig,
     RadioMap,
     SiteConfig,
+    StreamConfig,
     config_to_dict,
     save_config,
 )
@@ -47,6 +49,11 @@ _GAIN_DB = [[[-70, -90], [-90, -100]], [[-100, -90], [-90, -70]]]
 # The golden files' config, at L2. It must bring out every field that the present protocol added.
 NEWEST = replace(
     CONFIG,
+    streams=(
+        StreamConfig("camera", size_bytes=(100, 200), rate_hz=300, priority=1, queue_policy="keep_newest"),
+        StreamConfig("commands", direction="downlink", size_bytes=40, deadline_ms=25),
+    ),
+    edge=EdgeConfig(request="camera", reply="commands", latency_ms=4, batch_size=2, max_wait_ms=1),
     carrier=CarrierConfig(n_prb=24, rbg_prb=12),
     site=SiteConfig(
         gnb_positions_m=((0, 0, 6), (40, 40, 6)),
@@ -87,7 +94,12 @@ def _inputs(seed: int) -> dict[str, np.ndarray]:
     generator = np.random.default_rng(seed)
     poses = (40 * generator.random((ENVS, ROBOTS, 2))).astype(np.float32)
     sizes = generator.integers(0, 900, (ENVS, ROBOTS))
-    return {"poses": poses, "send_bytes": sizes.astype(np.int32), "dl_send_bytes": sizes}
+    return {
+        "poses": poses,
+        "send_bytes": sizes.astype(np.int32),
+        "dl_send_bytes": sizes,
+        "camera/send": sizes > 200,
+    }
 
 
 def _step(net: NetModule, *seeds: int) -> None:
