@@ -160,9 +160,10 @@ def story(journey: Journey, level: str, config: NRConfig, uplink: bool) -> Itera
         yield from (timed(account.now_us, "in all"), "")
     else:
         yield f"Level {level} has no MAC to explain: {explain}."
+    before_ms = (journey.offered_us - journey.captured_us) / 1000  # a reply's delay includes its request's
     after = f"after {_end_us(journey, timing) / 1000:.3f} ms"
     yield {
-        "delivered": f"It was delivered {after}.",
+        "delivered": f"It was delivered after {journey.delay_s * 1000 - before_ms:.3f} ms.",
         "expired": f"It expired {after}.",
         "lost": f"It was lost, and left the queue {after}.",
         "replaced": f"A newer message replaced it {after}.",

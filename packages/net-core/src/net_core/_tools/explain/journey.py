@@ -125,8 +125,9 @@ def follow_offer(hearing: Hearing, config: NRConfig, sender: Sender, age: int, o
     steps = islice(hearing, age, None)
     heard, place, values = next(steps), offer.values["place"], offer.values
     journey = Journey(ahead=place, offered_us=heard.begin_us + values["now_us"], depth=config.queue_depth)
+    journey.captured_us = heard.begin_us + values["captured_us"]
     if sender.stream is not None:
-        stream, journey.captured_us = config.stream(sender.stream), heard.begin_us + values["captured_us"]
+        stream = config.stream(sender.stream)
         journey.depth = stream.queue_depth or 0
         journey.timeout_us = microseconds(stream.timeout_ms or 0) + journey.captured_us - journey.offered_us
     if not values["accepted"]:

@@ -96,9 +96,10 @@ class Hearing:
 
     def __iter__(self) -> Iterator[Heard]:
         for age in count():
-            self._heard += islice(self._more, age + 1 - min(len(self._heard), age + 1))
             if age == len(self._heard):
-                return
+                if (heard := next(self._more, None)) is None:
+                    return
+                self._heard.append(heard)
             yield self._heard[age]
 
     @staticmethod
