@@ -71,6 +71,7 @@ def run_release_cases(report: Report, device: str, levels: list[str], folder: Pa
             inputs = traffic(envs, robots, device, load)
             with other.imported() as core:
                 runs = {"other": contender(core, work, inputs, device)}
-            ms = interleave(runs | {"ours": contender(net_core, work, inputs, device)})
+            runs["ours"] = contender(net_core, work, inputs, device)
+            ms = interleave(runs, rounds=21, window_s=0.03)  # short turns, since a host's speed drifts
             row = {"work": work, "envs": envs, "robots": robots, "load": load, "ms": ms["ours"]}
             report.add(**row, other_ms=ms["other"], speedup=ms["other"] / ms["ours"])

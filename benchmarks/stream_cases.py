@@ -12,7 +12,7 @@ from module_cases import Traffic, traffic, with_peak_bytes
 from net_core import EdgeConfig, NetModule, NRConfig, StreamConfig
 
 SIZES = {"cuda": (4096, 16), "cpu": (64, 16)}
-FRAME_BYTES = {"light": 2000, "saturated": 60_000}
+FRAME_BYTES = {"busy": 2000, "overloaded": 60_000}
 FRAME_HZ, JOINT_HZ, JOINT_BYTES, COMMAND_BYTES = 15, 100, 200, 1000
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import reduce
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from net_core._config.streams import DEFAULT_PRIORITY, MAX_STREAMS
 from net_core._lanes import Value, Var, minimum, where
@@ -53,7 +53,7 @@ class Direction:
             Stream(step, name, x, step.edge) for x in sorted(priorities, key=priorities.__getitem__)
         ]
         self.queue = next(stream.queue for stream in self.streams if stream.name is None)
-        self._on_air: Callable[[Value], Value] | None = None
+        self._is_open = False
 
     def namespace(self) -> AbstractContextManager[None]:
         """The fields and events inside are this direction's."""
@@ -85,21 +85,15 @@ class Direction:
             on_air: From a message's bytes to those with its headers.
             welcome: False refuses them.
         """
-        self._on_air, accepted = on_air, {}
-        for stream in self.streams:
-            stream.queue.open()
-            if (offer := stream.offer) is not None:
-                accepted[stream.name] = stream.queue.admit(
-                    offer._replace(size_bytes=on_air(offer.size_bytes)), welcome
-                )
-        return accepted[None]
+        self._is_open = True
+        accepted = {stream.name: stream.open(on_air, welcome) for stream in self.streams}
+        return cast(Value, accepted[None])
 
     def arrive(self, now_us: Value) -> None:
         """After `open`: admit the offers that are due by then."""
-        if (on_air := self._on_air) is not None:
-            for stream in self.streams:
-                for offer in stream.offers_by(minimum(now_us, self.clock.length_us - 1)):
-                    stream.queue.admit(offer._replace(size_bytes=on_air(offer.size_bytes)))
+        for stream in self.streams if self._is_open else ():
+            for offer in stream.offers_by(minimum(now_us, self.clock.length_us - 1)):
+                stream.queue.admit(offer)
 
     def offers(self) -> Iterator[tuple[Stream, Offer]]:
         """In place of `open`: run the body for each offer of the step, in the order of time."""

@@ -157,14 +157,17 @@ class Edge:
         for worker_us, later_us in zip(free_us, [*free_us[1:], k.lift(NEVER_US, int)], strict=True):
             worker_us.set(clip(done_us, worker_us, later_us))
 
-        ties = self._step.episode_key.fold("edge")
+        ties = self._step.episode_key.fold("edge").bits(self._starts * 1024 + k.visible_index)
+        own_lot, share_s = (
+            (shift_right(ties, 12) << 10 | k.robot) + 1,
+            to_float(busy_us) * 1e-6 / to_float(size),
+        )
+        self._starts.add(1)
         for _ in k.loop_while(lambda index: index < size, k.number(self.settings.batch_size)):
-            lot = shift_right(ties.bits(self._starts * 1024 + k.visible_index), 12) << 10 | k.robot
-            lot = where(self._line_us == self._soonest(self._line_us), lot + 1, 0)
-            self._starts.add(1)
+            lot = where(self._line_us == self._soonest(self._line_us), own_lot, 0)
             for _ in k.when(lot == k.max(lot)):
                 self._wait_s.add(to_float(now_us - self._line_us) * 1e-6)
-                self._busy_s.add(to_float(busy_us) * 1e-6 / to_float(size))
+                self._busy_s.add(share_s)
                 self._start(now_us, done_us, size)
 
     def _start(self, now_us: Value, done_us: Value, size: Value) -> None:

@@ -125,9 +125,13 @@ class Queue:
         self._note(offer, accepted, start=self.tail, end=self.tail + offer.size_bytes)
         self.through.set(self.length)
 
+    def message_of(self, offer: Offer) -> Message:
+        """Once it is admitted."""
+        return Message(offer.stamp, self.tail, self._k.lift(offer.detail, int))
+
     def _note(self, offer: Offer, accepted: Value, **fate: Value) -> None:
         fate |= {"accepted": accepted, "place": self.length - to_int(accepted)}
-        captured_us = self.ages.captured_us(Message(offer.stamp, self.tail, self._k.lift(offer.detail, int)))
+        captured_us = self.ages.captured_us(self.message_of(offer))
         capture = {"age_steps": offer.stamp.age_steps(self._clock.step), "captured_us": captured_us}
         with self._k.namespace(self._prefix):
             self._k.note("admit", offer.made, now_us=offer.at_us, **capture, **fate)

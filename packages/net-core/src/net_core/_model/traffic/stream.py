@@ -1,6 +1,6 @@
 """One stream in one step: from its offers to its outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from net_core._config.config import NRConfig
@@ -56,7 +56,7 @@ class Stream:
         if self.name is None:
             self.offer = unnamed_offer(step, self._prefix)
             return StepAges(step)
-        sizes = Sizes(step, self.settings)
+        sizes = self._sizes = Sizes(step, self.settings)
         if edge is not None and self.name == edge.settings.reply:
             self.source = Replies(edge, sizes)
         elif self.settings.rate_hz is not None:
@@ -68,6 +68,14 @@ class Stream:
     def namespace(self) -> AbstractContextManager[None]:
         """The fields and events inside are this stream's."""
         return self.k.namespace(self._namespace)
+
+    def open(self, on_air: Callable[[Value], Value], welcome: Value | bool) -> Value | None:
+        """Let its messages wait in the queue, with headers. Returns whether that took any `offer`."""
+        self.queue.open()
+        if self.offer is None:
+            self._sizes.add_headers(on_air)
+            return None
+        return self.queue.admit(self.offer._replace(size_bytes=on_air(self.offer.size_bytes)), welcome)
 
     def offers_by(self, now_us: Value) -> Iterator[Offer]:
         """Run the body for each message that its source makes by then."""

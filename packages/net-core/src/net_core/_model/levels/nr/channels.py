@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from net_core._lanes import Value, minimum, where
+from net_core._lanes import Value, Var, minimum, where
 from net_core._model.direction import Direction
 from net_core._model.levels.nr.frame import Frame, Slot
 from net_core._model.levels.nr.harq import Harq
@@ -97,47 +97,61 @@ class Channels:
         for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(), strict=True):
             demand.report(slot, backlog_bytes, heard)
 
-    def give_up(self, slot: Slot, payloads: Sequence[Payload], only: Value | bool = True) -> None:
-        for rlc, payload in zip(self._rlcs, payloads, strict=True):
-            for _ in self._k.when((payload.size_bytes > 0) & only):
-                rlc.give_up(slot, payload)
+    def arrive(self, slot: Slot, wake_us: Var) -> None:
+        """Admit the messages that are due. `wake_us` must not pass their expiry."""
+        for stream, rlc in zip(self._streams, self._rlcs, strict=True):
+            queue = stream.queue
+            for offer in stream.offers_by(slot.start_us):
+                tail = queue.tail.now
+                accepted = queue.admit(offer)
+                rlc.backlog_bytes.add(queue.tail - tail)
+                wake_us.set(minimum(wake_us, queue.ages.expiry_us(queue.message_of(offer))), accepted)
+
+    def conclude(
+        self, slot: Slot, payloads: Sequence[Payload], is_given_up: Value, arrival_us: Value, wake_us: Var
+    ) -> None:
+        """After a transmission, for each stream that had a part in it."""
+        for n, payload in enumerate(payloads):
+            for _ in self._k.when(len(payloads) == 1 or payload.size_bytes > 0):
+                for _ in self._k.when(is_given_up & (payload.size_bytes > 0)):
+                    self._rlcs[n].give_up(slot, payload)
+                wake_us.set(minimum(wake_us, self._deliver(n, slot, arrival_us)))
 
     def restart(self, slot: Slot) -> None:
         """In a new cell, HARQ and the scheduler start afresh. RLC's buffers go along."""
         for payloads in self._harq.flush():
-            self.give_up(slot, payloads)
+            for rlc, payload in zip(self._rlcs, payloads, strict=True):
+                for _ in self._k.when(payload.size_bytes > 0):
+                    rlc.give_up(slot, payload)
         for demand in self._demands:
             demand.restart()
 
-    def _whole(self) -> list[Value]:
-        """For each stream, the offset up to which the receiver has all of it."""
-        return [
-            rlc.whole(self._harq.decoded_up_to(n, stream.queue.sent.now))
-            for n, (rlc, stream) in enumerate(zip(self._rlcs, self._streams, strict=True))
-        ]
+    def _whole(self, n: int) -> Value:
+        """The offset up to which the receiver has all of that stream."""
+        return self._rlcs[n].whole(self._harq.decoded_up_to(n, self._streams[n].queue.sent.now))
 
-    def deliver(self, slot: Slot, arrival_us: Value) -> Value:
-        """The messages that are whole arrive. Returns when an RLC timer next falls due."""
-        for stream, whole in zip(self._streams, self._whole(), strict=True):
-            stream.queue.receive(whole, arrival_us)
-        return reduce(minimum, [rlc.attend(slot) for rlc in self._rlcs])
+    def _deliver(self, n: int, slot: Slot, arrival_us: Value) -> Value:
+        """Its messages that are whole arrive. Returns when its RLC's timer next falls due."""
+        self._streams[n].queue.receive(self._whole(n), arrival_us)
+        return self._rlcs[n].attend(slot)
 
     def expire(self, slot: Slot, arrival_us: Value) -> Value:
         """Discard what has expired, and deliver what waited behind it. Returns when this is next due."""
         k, discarded = self._k, self._k.var(False)
-        floors = [k.var(whole) for whole in self._whole()]
+        floors = [k.var(self._whole(n)) for n in range(len(self._rlcs))]
         for rlc, floor in zip(self._rlcs, floors, strict=True):
             for offset in rlc.discards(slot, floor):
                 floor.set(offset)
                 discarded.set(True)
         for _ in k.when(discarded):
             self._harq.discard(slot, floors)
-        due_us = [self.deliver(slot, arrival_us), *(rlc.discard_us(slot) for rlc in self._rlcs)]
+        timers_us = [self._deliver(n, slot, arrival_us) for n in range(len(self._rlcs))]
+        due_us = [*timers_us, *(rlc.discard_us(slot) for rlc in self._rlcs)]
         for _ in k.when(discarded):
             for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(), strict=True):
                 demand.limit(backlog_bytes)
         return reduce(minimum, [time_us for time_us in due_us if time_us is not None])
 
     def settle(self, ending: Ending) -> None:
-        for rlc, whole in zip(self._rlcs, self._whole(), strict=True):
-            rlc.settle(whole, ending)
+        for n, rlc in enumerate(self._rlcs):
+            rlc.settle(self._whole(n), ending)

@@ -177,9 +177,9 @@ class Harq:
     def _announce(self, slot: Slot, entry: Entry, only: Value | bool = True) -> None:
         self._head.set(Head.of(entry.due_slot(slot), entry.format.prbs).word, only)
 
-    def _hold_up(self, payloads: Sequence[Payload], only: Value | bool = True) -> None:
+    def _hold_up(self, payloads: Sequence[Payload]) -> None:
         for n, payload in enumerate(payloads):
-            holds = (payload.size_bytes > 0) & only
+            holds = payload.size_bytes > 0
             self._lowest_starts[n].set(self.decoded_up_to(n, payload.start), holds)
             self._holds_bytes.set(self._holds_bytes | 1 << n, holds)
 
@@ -208,20 +208,20 @@ class Harq:
 
     def push(self, slot: Slot, block: Block, only: Value) -> None:
         """A block without payload waits as a part of the first stream."""
-        streams: Value | int = 1
-        if self._count > 1:
-            bits = [where(payload.size_bytes > 0, 1 << n, 0) for n, payload in enumerate(block.payloads)]
-            streams = maximum(sum(bits[1:], bits[0]), 1)
-            self._blocks.add(1, only)
-        for _ in self._k.when(self._count == 1 or only):
+        for _ in self._k.when(only):
+            streams: Value | int = 1
+            if self._count > 1:
+                bits = [where(payload.size_bytes > 0, 1 << n, 0) for n, payload in enumerate(block.payloads)]
+                streams = maximum(sum(bits[1:], bits[0]), 1)
+                self._blocks.add(1)
             is_first = self._waiting == 0
             for n in range(self._count):
                 entry = Entry.of(block, n, streams & -(1 << n), slot.number + slot.retry_lag)
-                is_part = only & ((streams & 1 << n) != 0)
+                is_part = (streams & 1 << n) != 0
                 self._store(self._waiting.now, entry, is_part)
                 self._waiting.add(1, is_part)
-            self._announce(slot, entry, only & is_first)
-            self._hold_up(block.payloads, only)
+            self._announce(slot, entry, is_first)
+            self._hold_up(block.payloads)
 
     def occupy(self, slot: Slot, decoded: Value) -> None:
         """After a transmission. A decoded block's process is free again after a round trip."""

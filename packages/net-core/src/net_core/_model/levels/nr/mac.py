@@ -75,6 +75,9 @@ class Mac:
         k, connection = self.k, self.connection
 
         # 1. All robots: new messages, timers, CQI reports, and what each could send.
+        if (due_us := self.direction.due_us) is not None:
+            for _ in k.each(slot.start_us >= due_us):
+                self.channels.arrive(slot, self.wake_us)
         for _ in k.each(slot.start_us >= self.wake_us):
             self.attend(slot)
         self.usage.begin(slot)
@@ -148,14 +151,13 @@ class Mac:
         goes_again = block.tries < self.k.number(self.direction.config.mac.max_transmissions)
         self.harq.push(slot, block, ~decoded & goes_again)
         self.harq.occupy(slot, decoded | ~goes_again)
-        self.channels.give_up(slot, block.payloads, ~decoded & ~goes_again)
-        due_us = self.channels.deliver(slot, slot.start_us + self.frame.slot_us + self.latency_us)
-        self.wake_us.set(minimum(self.wake_us, due_us))
+        arrival_us = slot.start_us + self.frame.slot_us + self.latency_us
+        self.channels.conclude(slot, block.payloads, ~decoded & ~goes_again, arrival_us, self.wake_us)
         self.channels.report(slot, decoded)
         self.usage.block(slot, prbs, is_retry, decoded)
 
     def attend(self, slot: Slot) -> None:
-        """Rare events: a step's first slot, handovers, outages, new messages, expiry, RLC's timer."""
+        """Rare events: a step's first slot, handovers, outages, background bursts, expiry, RLC's timer."""
         for _ in self.connection.changes(slot):
             self.channels.restart(slot)
             self.adaptation.restart()
@@ -164,8 +166,7 @@ class Mac:
         if self.background is not None:
             self.background.arrive(slot.start_us)
             due_us.append(self.background.due_us)
-        self.direction.arrive(slot.start_us)
-        due_us += [self.direction.due_us, self.channels.expire(slot, slot.start_us + self.latency_us)]
+        due_us.append(self.channels.expire(slot, slot.start_us + self.latency_us))
         self.wake_us.set(reduce(minimum, [time_us for time_us in due_us if time_us is not None]))
 
     def note(self, slot: Slot, block: Block, prbs: Value, decoded: Value) -> None:

@@ -61,37 +61,69 @@ class Rounds:
     def bid(self, metric: Num, prbs: Value, is_retry: Value | bool = False) -> Bid:
         return Bid.of(is_retry, metric, self._tie, prbs)
 
-    def _run(self, bid: Bid, room: Callable[[], Num], award: Callable[[Bid], Value]) -> Value:
+    def _run(
+        self, word: Value, room: Callable[[], Num], award: Callable[[Bid], Value], top: Var | None = None
+    ) -> Value:
         """Each robot's award, or 0 if the `room` runs out first. A round too many must award nothing."""
-        k, word, won = self._k, self._k.var(bid.word), self._k.var(0)
-        top = self.shared(self._in_cell(k.max, word))
-        for _ in k.until_idle(lambda: minimum(top, room()) > 0, None):
-            wins = word == top
-            won.add(award(Bid(top.now)), wins)
-            word.set(0, wins)
-            top.set(self._in_cell(k.max, word))
+        k, bids, won = self._k, self._k.var(word), self._k.var(0)
+        best = self.shared(self._in_cell(k.max, word)) if top is None else top
+        for _ in k.until_idle(lambda: minimum(best, room()) > 0, None):
+            wins = bids == best
+            won.add(award(Bid(best.now)), wins)
+            bids.set(0, wins)
+            best.set(self._in_cell(k.max, bids))
         return won.now
 
     def grant(
-        self, bid: Bid, free_prbs: Var, grants: Var | None = None, has_grant: Value | None = None
+        self,
+        bid: Bid,
+        free_prbs: Var,
+        grants: Var | None = None,
+        has_grant: Value | None = None,
+        is_small: bool = False,
     ) -> Value:
         """The best bid gets its PRBs, or those that are left. A retransmission gets all or none.
 
-        Each takes one of the control channel's `grants`, unless it widens one that its robot has.
+        Args:
+            grants: What the control channel still carries. A bid takes one, unless its robot `has_grant`.
+            is_small: Whether all bids often fit, so that it pays to try them at once.
         """
-        left = self.shared(_PRB_MASK) if grants is None else grants
+        k, left = self._k, self.shared(_PRB_MASK) if grants is None else grants
         if has_grant is not None:
             bid = Bid(where(has_grant & (bid.word > 0), bid.word | _WIDENS, bid.word & ~_WIDENS))
 
-        def award(top: Bid) -> Value:
-            needed = 1 if has_grant is None else to_int(~top.widens)
-            refused = (top.is_retry & (top.prbs > free_prbs)) | (left < needed)
-            prbs = where(refused, 0, minimum(top.prbs, free_prbs))
-            free_prbs.add(-prbs)
-            left.add(-minimum(prbs, needed))
+        def needed(bid: Bid) -> Num:
+            return 1 if has_grant is None else to_int(~bid.widens)
+
+        def fits(prbs: Value, count: Num) -> Value:
+            return (prbs > 0) & (prbs <= free_prbs) & (left >= count)
+
+        def spend(prbs: Value, count: Num, only: Value | bool = True) -> None:
+            free_prbs.add(-prbs, only)
+            left.add(-count, only)
+
+        top = self.shared(self._in_cell(k.max, bid.word))
+        if is_small:
+            both = self._in_cell(k.sum, where(bid.word > 0, bid.prbs + needed(bid) * _WIDENS, 0))
+            all_fit = fits(both & (_WIDENS - 1), both >> 19)
+            spend(both & (_WIDENS - 1), both >> 19, all_fit)
+            top.set(0, all_fit)
+        # While bids fit whole, it is enough to know how far down they have come.
+        for _ in k.loop_while(lambda _: fits(Bid(top).prbs, needed(Bid(top))), None):
+            spend(Bid(top).prbs, needed(Bid(top)))
+            top.set(self._in_cell(k.max, where(bid.word < top, bid.word, 0)))
+
+        def award(best: Bid) -> Value:
+            refused = (best.is_retry & (best.prbs > free_prbs)) | (left < needed(best))
+            prbs = where(refused, 0, minimum(best.prbs, free_prbs))
+            spend(prbs, needed(best), prbs > 0)
             return prbs
 
-        return self._run(bid, lambda: minimum(free_prbs, left) if has_grant is None else free_prbs, award)
+        def room() -> Value:
+            return minimum(free_prbs, left) if has_grant is None else free_prbs
+
+        is_served = bid.word > top
+        return where(is_served, bid.prbs, 0) + self._run(where(is_served, 0, bid.word), room, award, top)
 
     def share(self, wanted_prbs: Value, free_prbs: Var, rbg_prb: Value) -> Value:
         """Equal shares. The smallest wishes go first, so that what they leave goes to the rest."""
@@ -104,7 +136,7 @@ class Rounds:
             sharers.add(-1)
             return prbs
 
-        return self._run(self.bid(_PRB_MASK - wanted_prbs, wanted_prbs), lambda: free_prbs, award)
+        return self._run(self.bid(_PRB_MASK - wanted_prbs, wanted_prbs).word, lambda: free_prbs, award)
 
     def lay_out(self, prbs: Value) -> Value:
         """Where each grant starts, with a cell's grants side by side in a random order."""
@@ -114,4 +146,4 @@ class Rounds:
             next_prb.add(top.prbs)
             return where(top.prbs > 0, next_prb - top.prbs, 0)
 
-        return self._run(self.bid(0, prbs), lambda: 1, award)
+        return self._run(self.bid(0, prbs).word, lambda: 1, award)

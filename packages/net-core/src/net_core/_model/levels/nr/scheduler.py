@@ -157,9 +157,8 @@ class Scheduler:
                         self._adaptation.fit(slot, k.lift(1, int), is_urgent)[0], wanted_prbs
                     )
                     first_prbs = where(is_retry, wanted_prbs, least_prbs)
-                won_prbs = rounds.grant(
-                    rounds.bid(metric, first_prbs, is_retry), free_prbs, grants, has_grant
-                )
+                bid, is_small = rounds.bid(metric, first_prbs, is_retry), n < len(wants.demands_bytes) - 1
+                won_prbs = rounds.grant(bid, free_prbs, grants, has_grant, is_small)
                 if self._rbg_prb is not None:
                     won_prbs += rounds.share(
                         where(won_prbs > 0, wanted_prbs - won_prbs, 0), free_prbs, self._rbg_prb
