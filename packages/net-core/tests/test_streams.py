@@ -111,6 +111,14 @@ def test_a_message_expires_at_its_streams_timeout():
     assert counts["s/expired"] / counts["s/offered"] == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_queue_that_the_delay_alone_would_fill_warns():
+    config = only(rate_hz=100, control_step_ms=20, delay=DelayConfig(median_ms=200, log_sigma=0.1))
+    with pytest.warns(UserWarning, match="stream 's' has about 21 messages under way"):
+        net, _ = run("L0", config, 200)
+    counts = net.counters()
+    assert counts["s/refused"].sum() / counts["s/offered"].sum() > 1 - 16 / 21  # by Little's law
+
+
 def test_keep_newest_replaces_within_a_step_and_fifo_refuses():
     slow = DelayConfig(rate_mbps=0.016, median_ms=1, log_sigma=0)  # a message takes 100 ms
     for policy, fate, longest_ms in (("keep_newest", "expired", 112), ("fifo", "refused", 1300)):

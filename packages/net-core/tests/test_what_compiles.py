@@ -17,11 +17,13 @@ from net_core import (
     CarrierConfig,
     ChannelConfig,
     DelayConfig,
+    EdgeConfig,
     MacConfig,
     NRConfig,
     PhyConfig,
     RadioMap,
     SiteConfig,
+    StreamConfig,
     WifiConfig,
     presets,
 )
@@ -35,12 +37,28 @@ ANY_CHANGE = {"queue_depth", "harq_processes", "rx_antennas", "layers", "users",
 ON_OR_OFF = {"configured_grant_period_ms", "outage_rate_hz", "link_failure_db", "p0_dbm", "robot_loss_db"}
 DELAY_STAGES = {"rate_mbps", "correlation_ms", "burst_ms"}
 ON_OR_OFF |= DELAY_STAGES | {"rts_threshold_bytes"}
+ANY_CHANGE |= {"priority", "workers"}
+STREAM_STAGES = {
+    "rate_hz",
+    "size_bytes",
+    "jitter_ms",
+    "size_spread",
+    "key_frame_every",
+    "deadline_ms",
+    "batch_size",
+}
+ON_OR_OFF |= STREAM_STAGES
 
 SMALL = NRConfig(control_step_ms=20, downlink=True, carrier=CarrierConfig(bandwidth_mhz=10))
 GNBS_M = (10, 10, 8), (60, 20, 8)
 USERS = tuple(
     BackgroundConfig(users=2, position_m=((5, 50), 20, 2), traffic=traffic, direction=direction)
     for traffic, direction in (("video", "uplink"), ("bursty", "downlink"), ("periodic", "uplink"))
+)
+VARIED = {"jitter_ms": 2, "size_spread": 0.2, "key_frame_every": 6, "deadline_ms": 9}
+STREAMS = (
+    StreamConfig("a", size_bytes=90, rate_hz=30, priority=0, **VARIED),
+    StreamConfig("b", direction="downlink", size_bytes=5),
 )
 RACK = Box(low_m=(30, 30, 1), high_m=(90, 90, 6), loss_db_per_m=1)
 MAP = RadioMap(gain_db=np.full((2, 3, 4), -90.0), spacing_m=(2, 3), origin_m=(5, 1))
@@ -60,6 +78,7 @@ def in_site(config, site=None, **channel):
 BASES = {
     **{level: (level, for_level(level, SMALL)) for level in LEVELS},
     "netem": ("L0", NRConfig(delay=DelayConfig(**dict.fromkeys(DELAY_STAGES, 8)))),
+    "streams": ("L2", replace(SMALL, streams=STREAMS, edge=EdgeConfig(request="a", reply="b", batch_size=4))),
     "every stage": ("L2", EVERY_STAGE),
     "5G-LENA": ("L2", presets.lena(20, downlink=True, control_step_ms=20)),
     "hall": (
@@ -173,6 +192,8 @@ def walk(level, config, change):
             continue
         if name in ON_OR_OFF and not (value_at(config, path) and value_at(other, path)):
             continue
+        if name == "batch_size" and other.edge.batch_size == 1:
+            continue
         config = other
         yield name, config
 
@@ -207,6 +228,11 @@ def test_the_listed_settings_do_compile_and_the_manual_names_them(name):
         level, config = BASES["L0"]
     if name in ("spatial_streams", "rts_threshold_bytes"):
         level, config = "WIFI", NRConfig(wifi=WifiConfig(fading=True))
+    if name in {*STREAM_STAGES, "priority", "workers"}:
+        plain = StreamConfig(
+            "c", size_bytes=None if name == "size_bytes" else 5, rate_hz=9 if name == "jitter_ms" else None
+        )
+        level, config = "L1", NRConfig(streams=(plain, *STREAMS), edge=EdgeConfig(request="a", reply="b"))
     path = next(path for path in places(config) if name_of(path) == name)
     other = changed(level, config, path, "up") or changed(level, config, path, "down")
     assert source(level, other) != source(level, config)

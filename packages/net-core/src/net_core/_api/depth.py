@@ -1,8 +1,10 @@
 """How deep a queue must be for the messages that are merely under way."""
 
 import math
+from dataclasses import replace
 
 from net_core._config.config import MAX_QUEUE_DEPTH, NRConfig, check_level
+from net_core._config.parameters import ends
 from net_core._model.registry import level_named
 from net_core._storage.revisions import warn
 
@@ -29,3 +31,12 @@ def warn_if_shallow(level: str, config: NRConfig) -> None:
             f"queue_depth is {config.queue_depth}, so some will be refused. {remedy}",
             UserWarning,
         )
+    for stream in map(config.stream, (stream.name for stream in config.streams if stream.rate_hz)):
+        own = level_named(level).in_flight(replace(config, timeout_ms=stream.timeout_ms or 1)).usual
+        places = (own + 1) * ends(stream.rate_hz or 0)[1] * config.control_step_ms / 1000
+        if own >= 0.5 and places > (stream.queue_depth or 0):
+            warn(
+                f"at {level}, stream {stream.name!r} has about {places:.0f} messages under way, but its "
+                f"queue_depth is {stream.queue_depth}, so some will be refused. Raise that, or lower rate_hz",
+                UserWarning,
+            )
