@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from net_core import LEVELS, NetModule
+from net_core._tools.cli import main
 
 torch.set_num_threads(1)  # on a busy machine, threads wait for each other after every small operation
 
@@ -51,6 +52,21 @@ def assert_same_bits():
             assert same, f"{name} differs {note}:\n{tensor}\n{expected[name]}"
 
     return check
+
+
+@pytest.fixture
+def replay(tmp_path, monkeypatch, capsys):
+    """Runs `net-core replay run` in a temporary folder, and gives its status and its text."""
+    monkeypatch.chdir(tmp_path)
+
+    def replay(options=""):
+        try:
+            status = main(["replay", "run", *options.split()])
+        except SystemExit as stop:
+            status = stop.code
+        return status, "".join(capsys.readouterr())
+
+    return replay
 
 
 def awkward(inputs, t, source, config):

@@ -44,20 +44,6 @@ def record(path, steps=40, lead_in=0, reset_at=None, **options):
         return net, [step(t) for t in range(steps)]
 
 
-@pytest.fixture
-def replay(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def replay(options=""):
-        try:
-            status = main(["replay", "run", *options.split()])
-        except SystemExit as stop:
-            status = stop.code
-        return status, "".join(capsys.readouterr())
-
-    return replay
-
-
 def test_a_faithful_rerun_reports_the_runs_own_figures(replay):
     net, outputs = record("run")
     status, text = replay()

@@ -9,7 +9,6 @@ from offloading import CONFIG, LOSSY, NAMES, POSES, E, R, told
 
 from net_core import DelayConfig, EdgeConfig, NetModule, NRConfig, PhyConfig, Playback, StreamConfig
 from net_core._model.registry import level_named
-from net_core._tools.cli import main
 from net_core._tools.explain import account, round_trip
 from net_core._tools.explain.journey import Event, Journey, Sender, follow, follow_offer
 from net_core._tools.explain.listener import Hearing
@@ -75,20 +74,6 @@ def test_every_offers_fate_is_that_of_the_counters(level, config, tmp_path):
             {name: net.counters()[f"{stream.name}/{name}"][1, 2].item() for name in names}
         )
     assert seen >= ({"lost", "expired", "refused"} if level == "L0" else {"replaced", "refused"})
-
-
-@pytest.fixture
-def replay(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def replay(options=""):
-        try:
-            status = main(["replay", "run", *options.split()])
-        except SystemExit as stop:
-            status = stop.code
-        return status, "".join(capsys.readouterr())
-
-    return replay
 
 
 @pytest.mark.parametrize(
