@@ -11,7 +11,7 @@ import torch
 from net_core._api.engine import make_engine
 from net_core._config.checks import check_whole, suggestion
 from net_core._config.config import NRConfig
-from net_core._config.streams import MAX_MESSAGE_BYTES, named
+from net_core._config.streams import MAX_MESSAGE_BYTES
 from net_core._runtime.choice import Choice
 from net_core._runtime.schema import State, seed_words
 from net_core._runtime.tensors import check_tensor
@@ -123,9 +123,8 @@ class NetModule:
     def _stream_inputs(self, streams: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(streams, Mapping):
             raise TypeError(f"streams is a {type(streams).__name__}, expected a dict by the streams' names")
-        inputs, known = {}, {stream.name: stream for stream in self.config.streams}
+        inputs = {}
         for name, value in streams.items():
-            stream = named("a key of streams", name, known)
             if isinstance(value, bool):
                 value = torch.full((self.num_envs, self.num_robots), value, device=self.device)
             elif isinstance(value, Real):
@@ -134,8 +133,6 @@ class NetModule:
                     (self.num_envs, self.num_robots), size, dtype=torch.int32, device=self.device
                 )
             is_switch = getattr(value, "dtype", None) is torch.bool
-            if is_switch and stream.size_bytes is None:
-                raise ValueError(f"stream {name!r} has no size_bytes, so it takes sizes and not bools")
             inputs[f"{name}/send" if is_switch else f"{name}/send_bytes"] = value
         return inputs
 

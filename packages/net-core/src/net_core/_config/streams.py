@@ -14,13 +14,13 @@ MAX_QUEUE_DEPTH = 64
 MAX_STREAMS = 8
 DEFAULT_PRIORITY = 2
 MIN_RATE_HZ = 0.01
-_RESERVED = "edge", "uplink", "downlink", "peer", "relay"
+_RESERVED = "edge", "uplink", "downlink", "peer", "relay", "none"  # routes of mailboxes, and None in TOML
 
 
 def check_stream_name(name: str, value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w-]{0,39}", value):
         raise ValueError(f"{name} is {shown(value)}, expected 1 to 40 letters, digits, '_' or '-'")
-    if value in _RESERVED:
+    if value.lower() in _RESERVED:
         raise ValueError(f"{name} is {value!r}, which is reserved, as are {', '.join(_RESERVED)}")
     return value
 
