@@ -1,4 +1,4 @@
-"""Compares L2 with 5G-LENA, real stacks, theory and Sionna. Prints the errors, and plots 5G-LENA's runs."""
+"""Compares L2 with 5G-LENA, real stacks, theory and Sionna, and WIFI with ns-3. Plots 5G-LENA's runs."""
 
 import argparse
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import validate_fading
 import validate_system
+import validate_wifi
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from replay import (
@@ -104,6 +105,7 @@ def main() -> None:
     print_real_stacks()
     validate_fading.report()
     validate_system.report()
+    validate_wifi.report()
 
 
 if __name__ == "__main__":
