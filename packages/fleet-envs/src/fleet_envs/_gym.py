@@ -6,6 +6,7 @@ A stored `EnvSpec` names this module, `TaskEnv` and `vector_env`, so they stay w
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -42,7 +43,7 @@ def _plain(value: Any) -> Any:
         return f"{value.__module__}:{value.__qualname__}"
     if isinstance(value, AutoresetMode):
         return value.value
-    return str(value) if isinstance(value, torch.device) else value.tolist()
+    return str(value) if isinstance(value, torch.device | PurePath) else value.tolist()
 
 
 def _fleet(task_id: TaskName, num_envs: int, config: Any = None, **options: Any) -> KinematicFleet:

@@ -1,5 +1,6 @@
 """A link with its state and its network, for the wrappers that keep theirs."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ PROTOCOL = Version(1, 0)
 
 Span = float | tuple[float, float]
 WholeSpan = int | tuple[int, int]
+Address = str | os.PathLike[str]
 
 
 class Driver:
@@ -36,13 +38,13 @@ class Driver:
         *,
         device: torch.device | None = None,
         backend: str = "auto",
+        server: Address | None = None,
         **options: Any,
     ) -> None:
         xp, options = (np, options) if device is None else (torch, options | {"device": device})
         self.link = link = Link(xp, level, config, (num_envs,), obs, action, **options)
-        self.net = NetModule(
-            link.level, num_envs, link.num_robots, device or "cpu", link.config, backend, messages=True
-        )
+        shape = link.level, num_envs, link.num_robots
+        self.net = NetModule(*shape, device or "cpu", link.config, backend, messages=True, server=server)
         check_protocol("net-gym", PROTOCOL)
         check_protocol("net-gym", PROTOCOL, "net-core", self.net.engine.protocol)
         self._watch = link.watch() if device is None else None

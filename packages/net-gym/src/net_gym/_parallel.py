@@ -11,7 +11,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from net_core import EdgeConfig, NetModule, NRConfig
 from net_gym._arguments import seeds_by_env, to_numpy, with_first_seeds
-from net_gym._driver import Driver, Span, WholeSpan, checked_position_fn, mapped
+from net_gym._driver import Address, Driver, Span, WholeSpan, checked_position_fn, mapped
 from net_gym._period import period_ms
 from net_gym._spaces import Codec, chunked, space_with_ages, with_ages
 
@@ -56,6 +56,7 @@ class ParallelNetworkWrapper(BaseParallelWrapper):
         edge: EdgeConfig | Mapping[str, Any] | None = None,
         action_chunk: int | None = None,
         on_board: bool = False,
+        server: Address | None = None,
     ) -> None:
         if not isinstance(env, ParallelEnv):
             raise TypeError(
@@ -93,6 +94,7 @@ class ParallelNetworkWrapper(BaseParallelWrapper):
             edge=edge,
             action_chunk=action_chunk,
             on_board=on_board,
+            server=server,
         )
         self._link, self._action_axes = (
             self._driver.link,
@@ -130,6 +132,10 @@ class ParallelNetworkWrapper(BaseParallelWrapper):
     def net(self) -> NetModule:
         """The network, for its `config`, `counters` and `randomize`. Its first robots are the agents."""
         return self._driver.net
+
+    def close(self) -> None:
+        self.net.close()
+        super().close()
 
     def observation_space(self, agent: Any) -> Space:
         return self.observation_spaces[agent]

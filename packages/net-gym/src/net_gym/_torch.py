@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from net_core import EdgeConfig, NetModule, NRConfig
 from net_gym import _batched
 from net_gym._arguments import seeds_by_env
-from net_gym._driver import Driver, Span, WholeSpan, checked_position_fn, mapped
+from net_gym._driver import Address, Driver, Span, WholeSpan, checked_position_fn, mapped
 from net_gym._kinds import refuse_pettingzoo
 from net_gym._period import period_ms
 
@@ -34,7 +34,7 @@ class TorchNetworkWrapper:
         default_action: One environment's.
         autoreset_mode: When the environment restarts an episode that has ended. None takes that of its
             `metadata`, or else "SameStep", or "Disabled" if it has `reset_at`.
-        backend: As in `NetModule`.
+        backend, server: As in `NetModule`.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class TorchNetworkWrapper:
         action_chunk: int | None = None,
         autoreset_mode: AutoresetMode | str | None = None,
         backend: str = "auto",
+        server: Address | None = None,
     ) -> None:
         refuse_pettingzoo(env)
         vars(self)["env"] = env
@@ -82,6 +83,7 @@ class TorchNetworkWrapper:
                 self._blank,
                 device=first.device,
                 backend=backend,
+                server=server,
                 step_ms=period_ms(env, control_step_ms),
                 num_agents=num_agents,
                 distance_m=distance_m,
@@ -100,7 +102,8 @@ class TorchNetworkWrapper:
                 off_network=("critic", "privileged", "teacher"),
             )
             self._link, everyone = self._driver.link, self.net.env_mask(None)
-            self._link.try_load(first.device, backend, moving=position_fn is not None)
+            if server is None:
+                self._link.try_load(first.device, backend, moving=position_fn is not None)
             self._ended = ~everyone
             self._driver.reset(everyone, self._seeds(torch.initial_seed(), spread=True))
             self._seen = self._capture(obs)

@@ -1,5 +1,6 @@
 """Wrappers that put the network between an environment and its policy."""
 
+import os
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, SupportsFloat
@@ -13,7 +14,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from net_core import EdgeConfig, NetModule, NRConfig
 from net_gym._arguments import reset_mask, seeds_by_env, to_numpy, to_plain
-from net_gym._driver import Span, WholeSpan
+from net_gym._driver import Address, Span, WholeSpan
 from net_gym._info import Info, only_rows
 from net_gym._kinds import own_autoreset_mode, refuse_device_arrays, refuse_pettingzoo
 from net_gym._period import period_ms
@@ -56,6 +57,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         edge: The server that runs the policy. The policy sees the request's entries undelayed, and its
             answer takes effect when that observation's round trip ends, or never.
         action_chunk: H. An action is then H actions, for the steps from its observation's capture on.
+        server: As in `NetModule`: the address of a simulator or testbed that is then the network.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         action_stream: str | None = None,
         edge: EdgeConfig | Mapping[str, Any] | None = None,
         action_chunk: int | None = None,
+        server: Address | None = None,
     ) -> None:
         refuse_pettingzoo(env)
         if not isinstance(env, gymnasium.Env):
@@ -89,7 +92,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
         options |= {"other_robots": other_robots, "other_bytes": other_bytes, "observe_ages": observe_ages}
         options |= {"obs_bytes": obs_bytes, "action_bytes": action_bytes, "default_action": default_action}
         options |= {"obs_streams": obs_streams, "action_stream": action_stream}
-        options |= {"edge": edge, "action_chunk": action_chunk}
+        options |= {"edge": edge, "action_chunk": action_chunk, "server": server and os.fspath(server)}
         rest = {"level": level, "config": config, "control_step_ms": control_step_ms, "keep_info": keep_info}
         RecordConstructorArgs.__init__(self, **to_plain(rest | options))
         gymnasium.Wrapper.__init__(self, env)
@@ -106,6 +109,10 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
     def net(self) -> NetModule:
         """The network, for its `config`, `counters` and `randomize`. Robot 0 is the environment's."""
         return self._link.net
+
+    def close(self) -> None:
+        self.net.close()
+        super().close()
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         seeds = seeds_by_env(seed, 1)
@@ -154,6 +161,7 @@ class VectorNetworkWrapper(VectorWrapper):
         action_stream: str | None = None,
         edge: EdgeConfig | Mapping[str, Any] | None = None,
         action_chunk: int | None = None,
+        server: Address | None = None,
     ) -> None:
         refuse_pettingzoo(env)
         if not isinstance(env, VectorEnv):
@@ -183,6 +191,7 @@ class VectorNetworkWrapper(VectorWrapper):
             action_stream=action_stream,
             edge=edge,
             action_chunk=action_chunk,
+            server=server,
         )
         if action_chunk is not None:
             self.single_action_space = chunked(env.single_action_space, action_chunk)
@@ -197,6 +206,10 @@ class VectorNetworkWrapper(VectorWrapper):
     def net(self) -> NetModule:
         """The network, for its `config`, `counters` and `randomize`. Robot 0 is each environment's."""
         return self._link.net
+
+    def close(self, **kwargs: Any) -> None:
+        self.net.close()
+        super().close(**kwargs)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         seeds, chosen = seeds_by_env(seed, self.num_envs), reset_mask(options, self.num_envs)

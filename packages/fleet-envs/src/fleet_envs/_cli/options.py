@@ -54,6 +54,10 @@ def fill(args: Namespace, values: Mapping[str, object]) -> None:
 
 def complete(args: Namespace) -> Task:
     """Fill in and check every shared option but the network's."""
+    if getattr(args, "server", None) is not None:
+        fill(args, {"sim": "kinematic"})
+        if args.sim != "kinematic":
+            raise ValueError(f"--server needs --sim kinematic, not {args.sim}")
     fill(args, DEFAULTS)
     check_name("simulator", args.sim, SIMULATORS)
     check_name("backend", args.backend, BACKENDS)
@@ -84,6 +88,7 @@ def make_setup(
         level=level,
         config=config or _network(task, level, preset, args.config),
         backend=args.backend,
+        server=getattr(args, "server", None),
         sim=args.sim,
         impl=args.impl or "jax",
         episodes=args.episodes,

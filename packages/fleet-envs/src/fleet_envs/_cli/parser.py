@@ -110,6 +110,8 @@ def _add_shared(add: Callable[..., argparse.Action], **networks: Any) -> None:
 
 
 def _add_policy(add: Callable[..., argparse.Action]) -> None:
+    """The options of the commands that only play."""
+    add("--server", metavar="ADDRESS", help="a server's socket or ws://HOST:PORT, to be the network")
     add("--policy", type=Path, help="a folder that `train` wrote (the task's scripted policy)")
     add("--send", type=action, help="fix every robot's send action, from -1 for silence to 1 for the most")
 

@@ -1,5 +1,6 @@
 """A fleet task in torch, with robots that move at exactly the velocity they are told."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,7 @@ class KinematicFleet:
         backend: the network's backend.
         messages: whether `outputs` has each message's delay.
         env_offset: makes these environments `env_offset` onward of a larger fleet, seed for seed.
+        server: the address of a server of the protocol, which is then the network.
 
     Attributes:
         task: the rules, with `scripted_policy`.
@@ -53,11 +55,14 @@ class KinematicFleet:
         backend: str = "auto",
         messages: bool = False,
         env_offset: int = 0,
+        server: str | os.PathLike[str] | None = None,
     ) -> None:
         self.task = task = make_task(task_id, num_robots)
         level = task_level(task, level)
         config = network_config(task, level, config)
-        self.net = net = NetModule(level, num_envs, num_robots, device, config, backend, messages=messages)
+        self.net = net = NetModule(
+            level, num_envs, num_robots, device, config, backend, messages=messages, server=server
+        )
         self._env_offset = check_env_offset(env_offset, net.num_envs)
         self.outputs: dict[str, torch.Tensor] | None = None
         self.num_envs, self.num_robots, self.device = net.num_envs, num_robots, net.device

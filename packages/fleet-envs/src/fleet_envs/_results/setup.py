@@ -15,6 +15,7 @@ class Setup:
 
     Attributes:
         config: None for the task's own settings.
+        server: The address of a server of the protocol that is the network, for the kinematic simulator.
         impl: MJX's implementation.
         episodes: The episodes in an evaluation.
         send: In an evaluation, every robot's last action, whatever the policy says.
@@ -26,6 +27,7 @@ class Setup:
     level: str = "L2-legacy"
     config: NRConfig | None = None
     backend: str = "auto"
+    server: str | None = None
     sim: str = "mjx"
     impl: str = "jax"
     episodes: int = 16

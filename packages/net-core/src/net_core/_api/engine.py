@@ -82,6 +82,9 @@ class Engine(BareEngine):
         """Whether launches are being recorded. That runs Python, so no CUDA graph may stand in for them."""
         return self._recorder is not None and not self._recorder.closed
 
+    def _check_state_is_here(self) -> None:
+        """Raise if a server has it."""
+
     def save(self, path: str | os.PathLike[str], state: Tensors) -> None:
         """Write a state with any leading axes to a checkpoint, atomically."""
         with self._exclusive:

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import torch
 
 from net_core._api.engine import make_engine
+from net_core._api.served import ServedEngine, on_host
 from net_core._config.checks import check_whole, suggestion
 from net_core._config.config import NRConfig
 from net_core._config.streams import MAX_MESSAGE_BYTES
@@ -38,6 +39,7 @@ class NetModule:
         env_offset: The id of the first environment, for a shard of a larger batch.
         messages: Whether to add the outputs `msg_cap` and `msg_delay_s`.
         check: Whether a bad input value raises on the CPU. Otherwise that robot sits the step out.
+        server: The address of a server of the protocol, as in `net_wire.Client`, which is then the network.
 
     Attributes:
         engine: The stateless engine.
@@ -57,9 +59,13 @@ class NetModule:
         env_offset: int = 0,
         messages: bool = False,
         check: bool = True,
+        server: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.engine = engine = make_engine(
-            level, num_envs, num_robots, device, config, backend, messages=messages
+        arguments = level, num_envs, num_robots, device, config, backend
+        self.engine = engine = (
+            make_engine(*arguments, messages=messages)
+            if server is None
+            else ServedEngine(server, *arguments, messages=messages, env_offset=env_offset, check=check)
         )
         self.level, self.config = engine.level, engine.config
         self.device, self.backend = engine.device, engine.backend
@@ -202,6 +208,9 @@ class NetModule:
         A bad value raises and changes nothing. But tensors on a GPU are never read by the host: there, or
         with `check=False`, an environment that has a bad value in an array keeps all its parameters.
         """
+        if isinstance(self.engine, ServedEngine):
+            with self.engine._exclusive:
+                return self.engine.client(self.state).randomize(on_host(env_ids), **on_host(ranges))
         env = self.state["env"]
         choice = Choice(env, env_ids, self.env_mask(env_ids))
         with self.engine._exclusive:
@@ -214,11 +223,15 @@ class NetModule:
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A copy of the state by field name, and of what gives it its meaning. It moves between backends."""
         with self.engine._exclusive:
+            if isinstance(self.engine, ServedEngine):
+                return self.engine.tensors(self.engine.client(self.state).state_dict())
             return state_dict.dump(self._schema, self.state)
 
     def load_state_dict(self, saved: Mapping[str, torch.Tensor]) -> None:
         """Continue from a `state_dict` of a module with the same level, sizes and config, on any device."""
         with self.engine._exclusive:
+            if isinstance(self.engine, ServedEngine):
+                return self.engine.client(self.state).load_state_dict(on_host(saved))
             state_dict.load(self._schema, self.state, saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -268,7 +281,13 @@ class NetModule:
         """
         return self.engine.record(path, outputs=outputs, overwrite=overwrite)
 
+    def close(self) -> None:
+        """Free this network's place at its `server`, if it has one."""
+        if isinstance(self.engine, ServedEngine):
+            self.engine.close()
+
     def _restore(self, checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
+        self.engine._check_state_is_here()
         if checkpoint.header.num_envs != self.num_envs:
             raise ValueError(f"the saved num_envs is {checkpoint.header.num_envs}, expected {self.num_envs}")
         self._overwrite(checkpoints.restore(self._schema, checkpoint, path))

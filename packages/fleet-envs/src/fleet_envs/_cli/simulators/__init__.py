@@ -17,5 +17,5 @@ def open_simulator(setup: Setup, plan: Plan | None = None) -> Iterator[Simulator
     check_installed(setup.sim, setup.impl, training=plan is not None)
     kind = getattr(import_module(f"{__name__}.{setup.sim}"), _CLASSES[setup.sim])
     with closing(kind(setup, plan)) as simulator:
-        simulator.facts["revision"] = setup.revision
+        simulator.facts.setdefault("revision", setup.revision)
         yield simulator

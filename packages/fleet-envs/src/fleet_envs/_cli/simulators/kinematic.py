@@ -29,6 +29,7 @@ class KinematicFleets:
             backend=setup.backend,
             messages=messages,
             env_offset=offset,
+            server=setup.server,
         )
         self.task, self.network, self.num_envs, self.offset = fleet.task, fleet.net, num_envs, offset
         self._prefixes = setup.prefixes
@@ -61,6 +62,10 @@ class KinematicFleets:
 class KinematicSimulator(TorchSimulator):
     def __init__(self, setup: Setup, plan: Plan | None) -> None:
         super().__init__("kinematic", setup, plan, KinematicFleets(setup, setup.episodes, messages=True))
+        self.facts["revision"] = self._fleets.network.engine.revision  # a server's may differ
+
+    def close(self) -> None:
+        self._fleets.network.close()
 
     def _make_trainer(self, plan: Plan) -> "Trainer":
         from fleet_envs._learn.rsl_rl_ppo import Trainer

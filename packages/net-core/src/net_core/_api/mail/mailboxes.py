@@ -44,8 +44,8 @@ class Mailboxes:
     robot's payload, which fixes shapes and dtypes, and which receivers see until something arrives.
 
     Args:
-        level, num_envs, num_robots, device, config, backend, seed, env_offset, check: As in `NetModule`.
-            The downlink is switched on where a route needs it. The level "off" is taken as "ORACLE".
+        level, num_envs, num_robots, device, config, backend, seed, env_offset, check, server: As in
+            `NetModule`. The downlink is switched on where a route needs it. "off" is taken as "ORACLE".
         uplink: The example of what each robot sends to the server.
         downlink: The example of what the server sends to each robot.
         peer: The example of what robots send to each other: up to the server, and down in the next step.
@@ -74,6 +74,7 @@ class Mailboxes:
         seed: int = 0,
         env_offset: int = 0,
         check: bool = True,
+        server: str | os.PathLike[str] | None = None,
     ) -> None:
         level = "ORACLE" if level_named(level).serve is None else level
         config = NRConfig() if config is None else config
@@ -81,7 +82,7 @@ class Mailboxes:
             examples = Courier.by_route(config, streams, uplink=uplink, downlink=downlink, peer=peer)
             config = Courier.fitted(config, examples)
         check_level(level, config)
-        options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "check": check}
+        options: dict[str, Any] = {"seed": seed, "env_offset": env_offset, "check": check, "server": server}
         self._net = net = NetModule(
             level, num_envs, num_robots, device, config, backend, messages=True, **options
         )
@@ -186,6 +187,7 @@ class Mailboxes:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint of the network and of every payload that is held or in flight, atomically."""
+        self._net.engine._check_state_is_here()
         with self._net.engine._exclusive:
             checkpoint = checkpoints.capture(self._net._schema, self._net.state)
             fields = {**checkpoint.state, **mail.to_arrays(self._state)}
