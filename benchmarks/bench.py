@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "scaling", "streams", "site", "gym", "serve", "mjx")
+SUITES = ("module", "scaling", "streams", "site", "wifi", "gym", "serve", "mjx")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -47,6 +47,10 @@ def main() -> None:
         from site_cases import run_site_cases
 
         run_site_cases(report, args.device)
+    if "wifi" in args.suites:
+        from wifi_cases import run_wifi_cases
+
+        run_wifi_cases(report, args.device)
     if "serve" in args.suites:
         from serve_cases import run_serve_cases
 

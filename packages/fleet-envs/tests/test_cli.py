@@ -82,8 +82,9 @@ def test_every_task_takes_every_preset_and_a_site_in_a_file(tmp_path):
     for task_id in TASKS:
         task = make_task(task_id)
         for preset, path in (*((name, None) for name in presets.__all__), (None, tmp_path / "site.toml")):
-            config = _network(task, "L2", preset, path)
-            assert config.for_level("L2") == config and config.downlink == task.downlink
+            level = "WIFI" if preset in ("wifi_lab", "wifi_warehouse") else "L2"
+            config = _network(task, level, preset, path)
+            assert config.for_level(level) == config and config.downlink == task.downlink
         assert len(config.gnb_centres_m()) == 2
 
 

@@ -94,7 +94,8 @@ BASES = {
     "access points": (
         "WIFI",
         replace(
-            in_site(NRConfig(), radio_map=MAP), wifi=WifiConfig(channels=(1, 1), rts_threshold_bytes=100)
+            in_site(NRConfig(), radio_map=MAP),
+            wifi=WifiConfig(channels=(1, 1), rts_threshold_bytes=100, max_transmissions=3),
         ),
     ),
     "streets": ("L2", in_site(SMALL, model="UMa")),
@@ -190,7 +191,9 @@ def walk(level, config, change):
         name, other = name_of(path), changed(level, config, path, change)
         if other is None or name in ANY_CHANGE or holds_reports(other) != holds_reports(config):
             continue
-        if name in ON_OR_OFF and not (value_at(config, path) and value_at(other, path)):
+        if (name in ON_OR_OFF or path == ("wifi", "max_transmissions")) and not (
+            value_at(config, path) and value_at(other, path)
+        ):
             continue
         if name == "batch_size" and other.edge.batch_size == 1:
             continue

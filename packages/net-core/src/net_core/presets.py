@@ -1,6 +1,7 @@
-"""Configs of level L2 that follow a simulator, a measured network or a kind of site.
+"""Configs that follow a simulator, a measured network or a kind of site.
 
-Each takes further fields of `NRConfig` as keywords, such as `presets.oai(control_step_ms=20)`.
+Those that begin with `wifi_` are for level WIFI, and the others for L2. Each takes further fields of
+`NRConfig` as keywords, such as `presets.oai(control_step_ms=20)`.
 """
 
 import math
@@ -13,9 +14,10 @@ from net_core._config.config import NRConfig
 from net_core._config.nr import LENA_SPECIAL_SYMBOLS, CarrierConfig, MacConfig, PhyConfig, StackConfig
 from net_core._config.parameters import RadioConfig
 from net_core._config.site import BackgroundConfig, SiteConfig
+from net_core._config.wifi import WifiConfig
 from net_core._standards.curves import ErrorCurves, default_curves
 
-__all__ = ["campus", "factory", "lena", "oai", "srsran", "warehouse"]
+__all__ = ["campus", "factory", "lena", "oai", "srsran", "warehouse", "wifi_lab", "wifi_warehouse"]
 
 # Fitted by tools/fit_lena_margin.py: how much more SINR 5G-LENA needs than our curves, at MCS 0 and at 28.
 _LENA_MARGIN_DB = (3.0, 2.75)
@@ -181,3 +183,38 @@ def _site_preset(
         site=site,
     )
     return replace(config.for_level("L2"), **settings)
+
+
+def wifi_lab(downlink: bool = True, **settings: Any) -> NRConfig:
+    """Wi-Fi 6 in a lab of 20 × 12 m from the origin: one access point on the ceiling, and two laptops.
+
+    It has 80 MHz and two spatial streams. No value is measured.
+    """
+    laptops = BackgroundConfig(
+        users=2, position_m=((0, 20), (0, 12), 1), traffic="bursty", rate_mbps=2, period_ms=200
+    )
+    site = SiteConfig(
+        gnb_positions_m=((10, 6, 2.8),),
+        channel=ChannelConfig(model="InH-open"),
+        background=(replace(laptops, direction="downlink" if downlink else "uplink"),),
+    )
+    return _wifi_preset(site, WifiConfig(bandwidth_mhz=80, spatial_streams=2), downlink, settings)
+
+
+def wifi_warehouse(downlink: bool = True, **settings: Any) -> NRConfig:
+    """The hall of `warehouse` on Wi-Fi 6: 6 access points, two on each of 3 channels.
+
+    It has 20 MHz and two spatial streams. No value is measured.
+    """
+    hall = warehouse().site
+    assert hall is not None
+    positions_m = tuple((x_m, y_m, 9) for y_m in (12, 48) for x_m in (20, 60, 100))
+    site = SiteConfig(gnb_positions_m=positions_m, channel=hall.channel, background=hall.background)
+    wifi = WifiConfig(spatial_streams=2, channels=(36, 44, 149, 149, 36, 44))
+    return _wifi_preset(site, wifi, downlink, settings)
+
+
+def _wifi_preset(site: SiteConfig, wifi: WifiConfig, downlink: bool, settings: dict[str, Any]) -> NRConfig:
+    """Products hear more than the standard asks of them, and have a switch and a host behind them."""
+    wifi = replace(wifi, tx_power_dbm=17, ap_power_dbm=20, sensitivity_dbm=-88, latency_ms=0.5)
+    return replace(NRConfig(downlink=downlink, wifi=wifi, site=site), **settings)

@@ -27,7 +27,6 @@ DEFAULTS: dict[str, Any] = {
     "episodes": 16,
     "seed": 0,
 }
-PRESET_LEVEL = "L2"
 
 
 def spell(args: Namespace) -> None:
@@ -81,7 +80,9 @@ def make_setup(
     A level of None is the preset's, or the task's own. `config` stands in for the preset and the file.
     """
     task = make_task(args.task, args.robots)
-    level = check_name("level", level or (PRESET_LEVEL if preset else task.default_level), level_summaries())
+    level = check_name(
+        "level", level or (_preset_level(preset) if preset else task.default_level), level_summaries()
+    )
     return Setup(
         task_id=args.task,
         robots=args.robots,
@@ -105,12 +106,16 @@ def single_setup(args: Namespace, config: NRConfig | None = None) -> Setup:
     return setup
 
 
+def _preset_level(preset: str) -> str:
+    return "WIFI" if preset.lower().startswith("wifi_") else "L2"
+
+
 def _network(task: Task, level: str, preset: str | None, path: Path | None) -> NRConfig:
     config = network_config(task, level, None)
     if preset is not None:
         check_name("preset", preset, presets.__all__)
-        if level != PRESET_LEVEL:
-            raise ValueError(f"--preset needs level {PRESET_LEVEL}, not {level}")
+        if level != _preset_level(preset):
+            raise ValueError(f"--preset needs level {_preset_level(preset)}, not {level}")
         config = fit_config(task, getattr(presets, preset)(downlink=uses_downlink(task)))
     if path is not None:
         config = network_config(task, level, load_config(path, config))

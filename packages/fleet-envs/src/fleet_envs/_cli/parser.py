@@ -97,7 +97,7 @@ def _add_shared(add: Callable[..., argparse.Action], **networks: Any) -> None:
     """The options of every command that simulates. `networks` lets it take several of each kind."""
     add("task", nargs="?", help="the task's id, or module:Class (the policy's, or Hazard-v0)")
     add("--level", help="the network's level (the task's own)", **networks)
-    add("--preset", help="a preset of level L2, fitted to the task", **networks)
+    add("--preset", help="a preset of level L2 or WIFI, fitted to the task", **networks)
     add("--config", type=Path, metavar="FILE.toml", help="network settings, over the task's or preset's")
     add("--backend", help="the network's backend (auto: the device's fastest)")
     add("--sim", **_one_of("simulator", SIMULATORS), help="the simulator (mjx)")

@@ -43,8 +43,7 @@ class WifiConfig(Settings):
         aifsn: The slots of idle medium, after SIFS, that come before the backoff.
         txop_ms: For how long a sender may keep the medium. 0 is one exchange.
         max_ampdu_bytes: The most that a frame aggregates. 0 is one packet.
-        max_transmissions: Of a packet that is sent alone, after which its message is lost. One in an A-MPDU
-            is sent again until its message expires.
+        max_transmissions: Of a packet, after which its message is lost. None goes on until that expires.
         rts_threshold_bytes: A larger frame begins with RTS and CTS. None is never.
         beacon_interval_ms: None sends no beacons.
         packet_bytes: The UDP payload into which messages are cut.
@@ -78,12 +77,12 @@ class WifiConfig(Settings):
     max_ampdu_bytes: int | tuple[int, ...] = setting(
         (0, 65535, 65535, 0), partial(_by_priority, whole(0, 6_500_631))
     )
-    max_transmissions: int = setting(7, whole(1, 255))
+    max_transmissions: int | None = setting(None, whole(1, 255))
     rts_threshold_bytes: int | None = setting(None, whole(0, 6_500_631))
     beacon_interval_ms: float | None = setting(
         102.4, lambda name, x: x if x is None else number(1, 60_000)(name, x)
     )
-    packet_bytes: int = setting(1400, whole(64, MAX_PACKET_BYTES))
+    packet_bytes: int = setting(1400, whole(100, MAX_PACKET_BYTES))
     latency_ms: Span = setting(0.0, span(0, 10_000))
 
     tx_power_dbm: Span = setting(16.0, span(-60, 60))

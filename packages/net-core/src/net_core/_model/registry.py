@@ -23,6 +23,7 @@ class MacTiming(NamedTuple):
     slot_us: int
     adds_headers: bool = False
     timeout_us: int | None = None  # where they expire within a step, and not at its end
+    contends: bool = False  # Wi-Fi: its blocks are frames, each noted at its end and with its own duration
 
 
 class InFlight(NamedTuple):

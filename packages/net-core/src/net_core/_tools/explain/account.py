@@ -20,6 +20,12 @@ BEHIND, OTHERS, REQUEST, GRANTS, AIR, REPEATS, HANDOVER, OUTAGE, LATENCY = CAUSE
     "outage",
     "processing and core network",
 )
+_IN_WIFI = {
+    GRANTS: "waiting for the medium",
+    HANDOVER: "roaming",
+    OUTAGE: "out of range",
+    LATENCY: "wired network",
+}
 _OFF_THE_AIR = HANDOVER, OUTAGE
 _EARLIER, _OTHER = "sends a block of earlier messages:", "sends a block of its other streams:"
 
@@ -49,7 +55,7 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
     if journey.fate == "delivered":
         # Earlier bytes that expire, or that a new link gives up, may be the last that it waits for.
         drops = [event for event in journey.events if event.name in ("discard", "handover")]
-        whole_us, latency_us = blocks[-1].at_us + timing.slot_us, blocks[-1].values.get("latency_us", 0)
+        whole_us, latency_us = _block_end_us(blocks[-1], timing), blocks[-1].values.get("latency_us", 0)
         end_us = max([whole_us, *(event.values["slot_start_us"] for event in drops)])
         released = end_us > whole_us
 
@@ -61,7 +67,8 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             return BEHIND
         return waiting or (BEHIND if sent < 0 else GRANTS if sent < journey.size_bytes else REPEATS)
 
-    for event in (event for event in journey.events if event.at_us < end_us + released):
+    events = sorted(journey.events, key=lambda event: event.at_us) if timing.contends else journey.events
+    for event in (event for event in events if event.at_us < end_us + released):
         at_us, name, values = event
         if name == "request" and values.get("rival", 0) < 0 and account.now_us:
             continue  # a block has reported its bytes since, so it is a higher priority that asks
@@ -70,16 +77,18 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             waiting = waiting or REQUEST
         elif name == "discard":
             account.lines.append((at_us, "an earlier message expires, and its bytes are discarded"))
+        elif name == "outage" and timing.contends and waiting == OUTAGE:
+            continue  # each step says so again
         elif name in ("handover", "interrupted", "outage"):
             account.spend(unfinished(), max(at_us, account.now_us))
-            waiting, text = _off_the_air(event)
+            waiting, text = (_off_the_wifi if timing.contends else _off_the_air)(event)
             account.lines.append((at_us, text))
         elif name == "other block" and sent < journey.size_bytes and at_us not in other_slots_us:
             other_slots_us.add(at_us)
             account.spend(
                 waiting or (OTHERS if values["rival"] <= 0 else unfinished()), max(at_us, account.now_us)
             )
-            account.spend(OTHERS, min(at_us + timing.slot_us, end_us))
+            account.spend(OTHERS, min(_block_end_us(event, timing), end_us))
             account.tally(at_us, _OTHER, len(other_slots_us))
             waiting = None
         elif _holds_up(event, journey):
@@ -88,7 +97,7 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
             again = start < sent or values.get("tries", 1) > 1 or values.get("failures", 0) > 0
             cause = BEHIND if end <= 0 else REPEATS if again else AIR
             account.spend((waiting or GRANTS) if cause == AIR or waiting in _OFF_THE_AIR else cause, at_us)
-            account.spend(cause, min(at_us + timing.slot_us, end_us))
+            account.spend(cause, min(_block_end_us(event, timing), end_us))
             if cause == BEHIND and sent < 0:  # those that go before its own first byte
                 earlier_blocks += 1
                 account.tally(at_us, _EARLIER, earlier_blocks)
@@ -100,6 +109,12 @@ def account_for(journey: Journey, timing: MacTiming) -> Account:
     account.spend(unfinished(), end_us)
     account.spend(LATENCY, end_us + latency_us)
     return account
+
+
+def _block_end_us(block: Event, timing: MacTiming) -> int:
+    if timing.contends:  # it may have begun before the offer
+        return block.values["slot_start_us"] + block.values["duration_us"]
+    return block.at_us + timing.slot_us
 
 
 def _end_us(journey: Journey, timing: MacTiming | None) -> int:
@@ -119,6 +134,14 @@ def _off_the_air(event: Event) -> tuple[str, str]:
     return HANDOVER, "hands over from cell {source} to cell {target}".format(**values)
 
 
+def _off_the_wifi(event: Event) -> tuple[str, str]:
+    if event.name == "outage":
+        return OUTAGE, "is out of its access point's range"
+    if event.name == "interrupted":
+        return HANDOVER, "is still off the air, between two access points"
+    return HANDOVER, "roams from access point {source} to {target}".format(**event.values)
+
+
 def _holds_up(event: Event, journey: Journey) -> bool:
     """Whether it is a block that the message waits for. Delivery is in order, so earlier bytes count too."""
     block = event.values
@@ -129,6 +152,8 @@ def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_b
     whose = "earlier messages" if end <= 0 else f"bytes {max(start, 0):,} to {min(end, size_bytes):,}"
     if end > 0 and block["payload_bytes"] < end - start:  # the RLC resends a gap in parts
         whose = f"some of {whose}"
+    if "packets" in block:
+        return _frame_text(block, f"{'resends' if again else 'sends'} {whose}")
     radio = ""
     if "mcs" in block:
         sinr_db = 10 * math.log10(max(block["sinr"], 1e-30))
@@ -137,6 +162,18 @@ def _block_text(block: dict[str, Any], again: bool, start: int, end: int, size_b
     kind, result = "resends" if again else "sends", "decoded" if block["decoded"] else "FAILED"
     size = "shared with other streams" if block.get("shared") else f"of {block['payload_bytes']:,} B"
     return f"{kind} {whose} in a block {size}{radio}: {result}"
+
+
+def _frame_text(frame: dict[str, Any], deed: str) -> str:
+    if frame["is_rts"]:
+        return "gets no answer to its RTS"
+    packets, failed = frame["packets"], frame["failed"]
+    text = f"{deed} in {packets} packet{'s' * (packets > 1)}{' beside other streams' * frame['shared']}"
+    text += f", MCS {frame['mcs']}, {frame['duration_us'] / 1000:.3f} ms"
+    if not frame["locked"]:
+        return f"{text}: FAILED, since the receiver hears or sends another frame"
+    result = "acknowledged" if not failed else "FAILED" if failed == packets else f"{failed} FAILED"
+    return f"{text}, SINR {frame['sinr_db']:.1f} dB: {result}"
 
 
 def timed(us: int, text: str) -> str:
@@ -156,7 +193,8 @@ def story(journey: Journey, level: str, config: NRConfig, uplink: bool) -> Itera
     if timing:
         account = account_for(journey, timing)
         yield from ("", *(timed(*line) for line in account.lines), "")
-        yield from (timed(us, cause) for cause, us in account.spent_us.items() if us)
+        names = _IN_WIFI if timing.contends else {}
+        yield from (timed(us, names.get(cause, cause)) for cause, us in account.spent_us.items() if us)
         yield from (timed(account.now_us, "in all"), "")
     else:
         yield f"Level {level} has no MAC to explain: {explain}."

@@ -206,7 +206,7 @@ def _events(
         if name in _OF_A_STREAM and namespace != own:
             if name != "block" or not values["payload_bytes"] or own in carried[now_us]:
                 continue
-            name, values = "other block", {"now_us": now_us}
+            name, values = "other block", {x: values[x] for x in ("now_us", "duration_us") if x in values}
         waiting = [n for x, n in rivals.items() if fields[f"{x}tail_offset"] != fields[f"{x}sent_offset"]]
         slot_start_us = fields.get(f"{link}slot_start_us", values.get("slot_start_us", now_us))
         more = {"slot_start_us": begin_us + slot_start_us, "shared": len(carried[now_us]) > 1}

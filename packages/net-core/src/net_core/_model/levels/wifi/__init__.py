@@ -36,7 +36,7 @@ WIFI = Level(
     summary="Wi-Fi 5 or 6 with contention, aggregation, hidden nodes and roaming",
     channel=associate,
     serve=serve,
-    explain=lambda config, _: MacTiming(0, True, microseconds(config.timeout_ms)),
+    explain=lambda config, _: MacTiming(0, True, microseconds(config.timeout_ms), contends=True),
     settings=(
         "wifi",
         "radio.gnb_position_m",

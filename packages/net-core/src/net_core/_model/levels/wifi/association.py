@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from net_core._config.config import NRConfig
-from net_core._config.wifi import fades
+from net_core._config.wifi import WifiConfig, fades
 from net_core._lanes import Array, Value, maximum, minimum, to_float, to_int, where
 from net_core._lanes.maths import from_db, to_db
 from net_core._model.channel.budget import Attachment, Budget
@@ -19,10 +19,14 @@ def access_points(config: NRConfig) -> int:
     return len(config.site.gnb_positions_m) if config.site else 1
 
 
+def sensitivity_dbm(wifi: WifiConfig) -> float:
+    """Over the whole channel."""
+    return wifi.sensitivity_dbm + 10 * math.log10(wifi.bandwidth_mhz / 20)
+
+
 def sensitivity_db(step: Step) -> Value:
     """The least SNR of a frame that anyone notices."""
-    wifi = step.config.wifi
-    least_dbm = step.k.number(wifi.sensitivity_dbm + 10 * math.log10(wifi.bandwidth_mhz / 20))
+    least_dbm = step.k.number(sensitivity_dbm(step.config.wifi))
     return maximum(least_dbm - step.parameters["noise_dbm"], PREAMBLE_SINR_DB)
 
 
@@ -119,7 +123,7 @@ class Association:
     Attributes:
         cell: Its access point now.
         on_air: False between two access points, out of range, and in a step that it sits out.
-        due_us: When either may next change.
+        due_us: When these may next change.
     """
 
     def __init__(self, step: Step, budget: Budget) -> None:
@@ -129,11 +133,20 @@ class Association:
         self._least, self._gain_db = from_db(_least_uplink_db(step)), downlink_gain_db(step)
         self.cell, self._snr_db = k.field("cell", -1, "half"), k.var(0.0)
         self.on_air, self.due_us = k.var(False), k.var(0)
-        self._fading = None
+        self._directions, self._fading = step.directions, None
         if fades(config.wifi, config.site):
             band, key = band_of(config), step.episode_key.fold("multipath")
             self._fading = Multipath(k, config, key, budget.moved_m2, step.clock.length_us, band)
             self._has_sight = len(scatterings(config, band)) > 1
+        self._tune()  # for a frame that ends as the step begins
+
+    def _tune(self) -> Value:
+        """To the robot's access point, whose linear SNR it returns."""
+        snr = self._attachment.snrs[self.cell]
+        self._snr_db.set(to_db(snr))
+        if self._fading is not None:
+            self._fading.tune(self.cell.now)
+        return snr
 
     def snr_db(self, uplink: bool) -> Value:
         """Over the whole channel, without fading."""
@@ -154,16 +167,24 @@ class Association:
         k, attachment = self._k, self._attachment
         moves = (self.cell != attachment.cell) & (now_us >= attachment.change_us) & is_idle
         for _ in k.when(attachment.snrs.length > 1 and moves & (self.cell >= 0)):
+            for _ in self._in_each_direction():
+                k.note("handover", now_us=now_us, failed=False, source=self.cell, target=attachment.cell)
             yield
         self.cell.set(attachment.cell, moves)
-        snr, settled = attachment.snrs[self.cell], self.cell == attachment.cell
-        self._snr_db.set(to_db(snr))
-        if self._fading is not None:
-            self._fading.tune(self.cell.now)
+        snr, settled = self._tune(), self.cell == attachment.cell
         from_us = where(settled, attachment.resume_us, attachment.earlier_resume_us)
         until_us = where(settled, NEVER_US, attachment.change_us)
-        self.on_air.set(self._healthy & (snr >= self._least) & (now_us >= from_us) & (now_us < until_us))
+        attached, in_range = (now_us >= from_us) & (now_us < until_us), snr >= self._least
+        self.on_air.set(self._healthy & attached & in_range)
         self.due_us.set(where(now_us < from_us, from_us, where(now_us < until_us, until_us, NEVER_US)))
+        for _ in self._in_each_direction():
+            k.note("outage", attached & ~in_range, now_us=now_us)
+            k.note("off the air", ~self.on_air, now_us=now_us, until_us=self.due_us, outage=attached)
+
+    def _in_each_direction(self) -> Iterator[None]:
+        for name in self._directions:
+            with self._k.namespace(f"{name}."):
+                yield
 
     @property
     def is_leaving(self) -> Value:

@@ -1,6 +1,6 @@
 """One stream's packets on one link: what a frame takes of them, and what a block acknowledgement leaves."""
 
-from net_core._lanes import Machine, Value, Var, clip, maximum, minimum, to_int, where
+from net_core._lanes import Machine, Value, Var, clip, maximum, minimum, where
 from net_core._model.levels.wifi.phy import Phy
 from net_core._model.traffic.ages import Ending
 from net_core._model.traffic.queue import NEVER_US
@@ -36,18 +36,19 @@ class Flow:
         due_us: When its next message expires.
     """
 
-    def __init__(self, k: Machine, stream: Stream, phy: Phy, max_transmissions: int) -> None:
+    def __init__(self, k: Machine, stream: Stream, phy: Phy, max_transmissions: int | None) -> None:
         self._k, self._stream, self._phy = k, stream, phy
         self.queue, self.priority = stream.queue, stream.priority
         with stream.namespace():
-            self._whole, self._tries = k.field("whole_offset"), k.field("tries", 0, "half")
+            self._whole = k.field("whole_offset")
+            self._tries = None if max_transmissions is None else k.field("tries", 0, "half")
             self._missing_bytes, self._missing_packets = (
                 k.field("missing_bytes"),
                 k.field("missing_packets", 0, "half"),
             )
             self.size_bytes, self.packets = k.field("frame_bytes"), k.field("frame_packets", 0, "half")
             self._again_bytes = k.field("frame_again_bytes")
-        self._most_tries = k.number(max_transmissions)
+        self._most_tries = None if max_transmissions is None else k.number(max_transmissions)
         self.due_us = k.var(NEVER_US)
 
     @property
@@ -84,9 +85,7 @@ class Flow:
         self.packets.add(packets)
         place.add(1, only)
 
-    def conclude(
-        self, first_failed: Value, failed: Value, is_alone: Value, arrival_us: Value, **radio: Value
-    ) -> None:
+    def conclude(self, first_failed: Value, failed: Value, arrival_us: Value, **radio: Value) -> None:
         """Of its `packets`, so many have `failed`, and all before `first_failed` came through."""
         k, queue, packets = self._k, self.queue, maximum(self.packets, 1)
         whole_bytes, failed_bytes = (self.size_bytes * count // packets for count in (first_failed, failed))
@@ -96,22 +95,32 @@ class Flow:
         with self._stream.namespace():
             content = {"start": start, "end": where(fresh_bytes > 0, queue.sent, start + self.size_bytes)}
             counts = {"payload_bytes": self.size_bytes, "packets": self.packets, "failed": failed}
-            tries = maximum(self._tries, minimum(self._again_bytes, 1)) + 1
-            k.note("block", decoded=failed == 0, tries=tries, **content, **counts, **radio)
+            k.note(
+                "block",
+                decoded=failed == 0,
+                tries=minimum(self._again_bytes, 1) + 1,
+                **content,
+                **counts,
+                **radio,
+            )
 
         self._miss(self._missing_bytes + failed_bytes, self._missing_packets + failed)
         to_go = where(passes, self.size_bytes - whole_bytes, queue.sent - self._whole - whole_bytes)
         self._whole.set(queue.sent - clip(to_go, self._missing_bytes, queue.sent - self._whole))
-        self._tries.set(where(first_failed > 0, 0, self._tries + to_int(is_alone)))
-        for _ in k.when(self._tries >= self._most_tries):
-            lost_bytes = minimum(self.size_bytes, self._missing_bytes)
-            queue.lose(self._whole.now, self._whole + lost_bytes)
-            self._whole.add(lost_bytes)
-            self._miss(self._missing_bytes - lost_bytes, maximum(self._missing_packets - 1, 0))
-            self._tries.set(0)
+        if self._tries is not None and self._most_tries is not None:
+            # They count for the first missing packet, and those that fail with it share its fate.
+            self._tries.set(where(passes, 0, self._tries) + 1)
+            for _ in k.when((failed > 0) & (self._tries >= self._most_tries)):
+                self._give_up(minimum(failed_bytes, self._missing_bytes), failed)
+                self._tries.set(0)
         for part in (self.size_bytes, self.packets, self._again_bytes):
             part.set(0)
         self._pass_on(arrival_us)
+
+    def _give_up(self, size_bytes: Value, packets: Value) -> None:
+        self.queue.lose(self._whole.now, self._whole + size_bytes)
+        self._whole.add(size_bytes)
+        self._miss(self._missing_bytes - size_bytes, self._missing_packets - packets)
 
     def _miss(self, size_bytes: Value, packets: Value) -> None:
         """Without those that have expired."""
@@ -122,7 +131,8 @@ class Flow:
     def _pass_on(self, arrival_us: Value) -> None:
         complete = (self._missing_bytes | self.size_bytes) == 0
         self._whole.set(self.queue.sent, complete)
-        self._tries.set(0, complete)
+        if self._tries is not None:
+            self._tries.set(0, complete)
         self.queue.receive(self._whole.now, arrival_us)
         self.due_us.set(self.queue.next_expiry_us())
 

@@ -105,9 +105,9 @@ class Link:
     @property
     def due_us(self) -> Value:
         """When `attend` must next run."""
-        times_us = [self.direction.due_us, self.background and self.background.due_us]
+        times_us = [self.direction.due_us, self.background.due_us.now if self.background else None]
         return reduce(
-            minimum, [x for x in [*times_us, *(flow.due_us for flow in self.flows)] if x is not None]
+            minimum, [*(flow.due_us.now for flow in self.flows), *(x for x in times_us if x is not None)]
         )
 
     def attend(self, now_us: Value) -> None:
@@ -118,13 +118,11 @@ class Link:
             for flow in self.flows:
                 flow.due_us.set(flow.queue.next_expiry_us())
         if self.background is not None:
-            self.background.arrive(now_us)
+            with self.direction.namespace():
+                self.background.arrive(now_us)
 
-    def restart(self, now_us: Value) -> None:
+    def restart(self) -> None:
         """With another access point."""
-        cells = {"source": self._association.cell, "target": self.direction.budget.attachment.cell}
-        with self.direction.namespace():
-            self._k.note("handover", now_us=now_us, failed=False, **cells)
         self._margin_db.set(0.0)
         self._requests.set(0)
 
@@ -276,9 +274,9 @@ class Link:
         }
         for flow, first, count in zip(self.flows, firsts, counts, strict=True):
             for _ in k.when((flow.packets > 0) & (is_data | ~answered)):
-                flow.conclude(first.now, count.now, packets == 1, now_us + self._latency_us, **radio)
-        self._follow_up(now_us, answered, asks, is_data & (packets > 1))
-        amounts = 1, to_int(~answered), where(is_data, packets, 0), where(is_data, failed, 0)
+                flow.conclude(first.now, count.now, now_us + self._latency_us, **radio)
+        self._follow_up(now_us, answered, packets)
+        amounts = k.lift(1, int), to_int(~answered), where(is_data, packets, 0), where(is_data, failed, 0)
         for counter, amount in zip(self._counts, amounts, strict=True):
             counter.add(amount)
         self.airtime_us.add(now_us - self._start_us)
@@ -333,12 +331,15 @@ class Link:
                 count.add(high - low, is_data)
                 before = flow.packets + before
 
-    def _follow_up(self, now_us: Value, answered: Value, asked: Value, was_aggregate: Value) -> None:
+    def _follow_up(self, now_us: Value, answered: Value, packets: Value) -> None:
         """A sender that misses a block acknowledgement asks for it, before it sends data again."""
-        owes, bit = ~answered & (asked | was_aggregate), 1 << self._priority
+        is_data, asked = self._is(Frame.DATA), self._is(Frame.BLOCK_ACK_REQUEST)
+        owes, bit = ~answered & (asked | (is_data & (packets > 1))), 1 << self._priority
         self._requests.set(where(owes, self._requests | bit, self._requests & ~bit))
         if not self.direction.uplink:
-            self._failures.set(where(answered, 0, minimum(self._failures + 1, RETRY_LIMIT)))
+            self._failures.set(
+                where(answered & is_data, 0, minimum(self._failures + to_int(~answered), RETRY_LIMIT))
+            )
             self._passed_over_us.set(now_us, self._failures == RETRY_LIMIT)
 
     def close(self) -> None:

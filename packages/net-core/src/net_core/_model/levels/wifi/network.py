@@ -1,6 +1,7 @@
 """Robots and access points on one medium, event by event. `serve` is the place to start reading."""
 
 from functools import reduce
+from operator import and_, or_
 
 from net_core._lanes import Machine, Scope, Value, clip, maximum, minimum, to_float, to_int, where
 from net_core._lanes.draws import Key
@@ -20,6 +21,14 @@ from net_core._model.traffic.queue import NEVER_US
 from net_core._standards.wifi import CCA_US, PIFS_US, STANDARDS, legacy_us
 
 _LAST = 2**22  # past twice the longest step, in microseconds
+
+
+def _shuffled(index: Value, draw: Value) -> Value:
+    """A random permutation of 0 to 1023. A linear one would favour the first and the last of a few."""
+    for bits in (draw, draw >> 14):
+        index = (index * (bits | 1) + (bits >> 8)) & 1023
+        index ^= index >> 5
+    return index
 
 
 class Node:
@@ -165,14 +174,12 @@ class Network:
         starts = [
             (at_us < now_us + CCA_US) & ~busy for at_us, busy in zip(times_us, sends_beacon, strict=True)
         ]
-        for _ in k.when(reduce(lambda a, b: a | b, starts)):
+        for _ in k.when(reduce(or_, starts)):
             held = [ap.edca.begin(*access) for ap, *access in zip(aps, times_us, starts, strict=True)]
             priority, at_us = self._own_ap([ap.edca.priority.now for ap in aps]), self._own_ap(times_us)
             shuffle = self._own_ap([ap.edca.shuffle for ap in aps])
             urgency = where(self._own_ap(starts), link.urgency(now_us, priority), 0)
-            bid = where(
-                urgency > 0, urgency * 1024 + ((k.visible_index * (shuffle | 1) + (shuffle >> 10)) & 1023), 0
-            )
+            bid = where(urgency > 0, urgency * 1024 + _shuffled(k.visible_index, shuffle), 0)
             best = self._own_ap([k.max(self._in_cell(cell, bid)) for cell in range(len(aps))])
             emission = k.var(0)
             for _ in k.each((bid == best) & (bid > 0)):
@@ -214,10 +221,10 @@ class Network:
         """New messages, expiry and roaming, and then who has something to send."""
         k, edge, association = self._k, self._step.edge, self._association
         for _ in k.each(self._due_us() <= now_us):
-            is_idle = reduce(lambda a, b: a & b, [link.is_idle for link in self._links])
+            is_idle = reduce(and_, [link.is_idle for link in self._links])
             for _ in association.follow(now_us, is_idle):
                 for link in self._links:
-                    link.restart(now_us)
+                    link.restart()
             for link in self._links:
                 link.attend(now_us)
             self._wake_us.set(NEVER_US)
@@ -233,9 +240,7 @@ class Network:
     def spread(self, now_us: Value) -> None:
         """Everyone hears the frames and the answers that begin now."""
         station, aps = self._station, self._aps
-        for _ in self._k.unless_idle(
-            reduce(lambda a, b: a | b, [node.emission for node in (station, *aps)]) != 0
-        ):
+        for _ in self._k.unless_idle(reduce(or_, [node.emission.now for node in (station, *aps)]) != 0):
             emissions = [Emission(node.emission.now) for node in (station, *aps)]
             chorus, ap_choruses = self._medium.spread(self._association.cell.now, emissions[0], emissions[1:])
             for node, heard in zip((station, *aps), (chorus, *ap_choruses), strict=True):
@@ -243,8 +248,10 @@ class Network:
 
     def close(self) -> None:
         k, length_us = self._k, self._step.clock.length_us
-        for part in (self._station, *self._aps, *self._beacons):
-            part.close(length_us)
+        for node in (self._station, *self._aps):
+            node.close(length_us)
+        for beacons in self._beacons:
+            beacons.close(length_us)
         accumulate(k, "available_s", to_float(length_us) * 1e-6, "env")
         for link, airtimes_us in zip(self._links, self._airtimes_us, strict=True):
             link.close()

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from net_core._config.wifi import WifiConfig
 from net_core._lanes import Machine, Value, clip, maximum, to_float, to_int, where
 from net_core._lanes.maths import exp2
@@ -33,6 +35,19 @@ def full_packet_bytes(wifi: WifiConfig) -> int:
     return -(-(wifi.packet_bytes + standard.PACKET_OVERHEAD_BYTES) // 4) * 4
 
 
+def picked_mcs(wifi: WifiConfig, snr_db: np.ndarray) -> np.ndarray:
+    """The fastest that loses under 1% of full packets at each SNR, or the fixed one."""
+    lowest, highest = (
+        (0, standard.top_mcs(wifi.standard, wifi.bandwidth_mhz)) if wifi.mcs is None else (wifi.mcs,) * 2
+    )
+    return (np.searchsorted([mcs.snr_1_db for mcs in MCS], snr_db, "right") - 1).clip(lowest, highest)
+
+
+def rate_mbps(wifi: WifiConfig, mcs: int) -> float:
+    bits = standard.bits_per_symbol(wifi.standard, wifi.bandwidth_mhz, wifi.spatial_streams, mcs)
+    return bits / (STANDARDS[wifi.standard].symbol_us + wifi.guard_interval_us)
+
+
 class Phy:
     def __init__(self, k: Machine, wifi: WifiConfig) -> None:
         version, width, streams = STANDARDS[wifi.standard], wifi.bandwidth_mhz, wifi.spatial_streams
@@ -61,13 +76,7 @@ class Phy:
         octaves = math.log2(math.log(0.9) / math.log(0.99))
         curves = [(mcs.snr_10_db, octaves / (mcs.snr_1_db - mcs.snr_10_db), mcs.snr_1_db) for mcs in MCS]
         self._curves = k.table("wifi_curves", curves, float)
-        usable = MCS[: standard.top_mcs(wifi.standard, width) + 1]
-        picks = [
-            max(sum(mcs.snr_1_db <= step / _STEPS_PER_DB for mcs in usable) - 1, 0)
-            if wifi.mcs is None
-            else wifi.mcs
-            for step in range(_TOP_DB * _STEPS_PER_DB)
-        ]
+        picks = picked_mcs(wifi, np.arange(_TOP_DB * _STEPS_PER_DB) / _STEPS_PER_DB)
         self._picks = k.table("wifi_picks", picks, int)
 
     def on_air(self, size_bytes: Value) -> Value:
@@ -99,7 +108,6 @@ class Phy:
         return [usual * exp2((snr_10_db - sinr_db) * octaves_per_db) for sinr_db in sinrs_db]
 
     def pick(self, snr_db: Value) -> Value:
-        """The fastest MCS that loses under 1% of full packets there, or the fixed one."""
         return self._picks[to_int(clip(snr_db, 0.0, float(_TOP_DB)) * float(_STEPS_PER_DB))]
 
     def next_margin_db(
