@@ -139,7 +139,7 @@ class MJXFleetEnv(MjxEnv):
         start_m, action = _position_m(state.data), jnp.asarray(action, jnp.float32)
         episode, command = task.act(episode, start_m, action.reshape(task.num_robots, -1), uniform)
         ctrl = command.velocity_mps.ravel().astype(state.data.ctrl.dtype)
-        data = mujoco_playground.step(self._mjx_model, state.data, ctrl, self.n_substeps)
+        data = self._move(state.data, ctrl)
         end_m = _position_m(data)
 
         outputs = None
@@ -167,6 +167,9 @@ class MJXFleetEnv(MjxEnv):
             rng=rng,
             robot_reward=reward,
         )
+
+    def _move(self, data: mjx.Data, ctrl: jax.Array) -> mjx.Data:
+        return mujoco_playground.step(self._mjx_model, data, ctrl, self.n_substeps)
 
     def _restart_if_done(self, state: FleetState) -> FleetState:
         """Draw a new start where `state.done`, touching only what the next step reads."""

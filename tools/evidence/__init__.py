@@ -1,0 +1,1 @@
+"""The experiments of docs/transfer.md."""
