@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "scaling", "streams", "site", "wifi", "gym", "serve", "mjx")
+SUITES = ("module", "scaling", "streams", "site", "wifi", "gym", "serve", "mjx", "wrappers")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -66,6 +66,13 @@ def main() -> None:
         from mjx_cases import run_mjx_cases
 
         run_mjx_cases(report, args.device, args.levels, args.envs, args.robots)
+    if "wrappers" in args.suites:
+        import jax
+
+        jax.config.update("jax_platforms", args.device)
+        from wrapper_cases import run_wrapper_cases
+
+        run_wrapper_cases(report, args.device)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The hazard task in MJX with each level, beside isaac-net's: a jitted scan of the wrapped environment."""
 
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from typing import Any
 
-from measure import Report, Run, interleave
+from measure import Report, interleave
+from scans import rollouts
 
 # isort: split
-import jax
 from isaac_net.examples import mjx_fleet_env
 from mujoco_playground import wrapper
 
@@ -26,30 +26,6 @@ def peer(level: str, envs: int, robots: int, device: str) -> Any:
     settings = {"impl": "jax", "device": device, "num_envs": envs, "num_robots": robots}
     env = mjx_fleet_env.MJXFleetEnv(config_overrides=settings | {"net_level": level, "net_backend": backend})
     return wrapper.wrap_for_brax_training(env, episode_length=EPISODE_STEPS)
-
-
-def rollouts(env: Any, envs: int, scan_steps: int, compiler: Executor) -> Run:
-    """Each of the result's steps is a scan of `scan_steps` control steps with random actions."""
-
-    def body(state: Any, key: jax.Array) -> tuple[Any, None]:
-        return env.step(state, jax.random.uniform(key, (envs, env.action_size), minval=-1.0)), None
-
-    def scan(state: Any, key: jax.Array) -> Any:
-        return jax.lax.scan(body, state, jax.random.split(key, scan_steps))[0]
-
-    key, state = jax.random.PRNGKey(0), None
-    keys = jax.random.split(key, envs)
-    reset = jax.jit(env.reset).lower(keys)
-    programs = [compiler.submit(x.compile) for x in (reset, jax.jit(scan).lower(reset.out_info, key))]
-
-    def run(scans: int) -> None:
-        nonlocal state
-        state = programs[0].result()(keys) if state is None else state
-        for _ in range(scans):
-            state = programs[1].result()(state, key)
-        jax.block_until_ready(state)
-
-    return run
 
 
 def run_mjx_cases(report: Report, device: str, levels: list[str], envs: list[int], robots: list[int]) -> None:
