@@ -26,7 +26,7 @@ def agent_names(env: Any, obs: Any) -> list | None:
     """The keys of a dict with a value for each agent, as Isaac Lab's multi-agent tasks and VMAS can give."""
     agents = getattr(env, "possible_agents", None) or getattr(env, "agents", None) or ()
     names = [getattr(agent, "name", agent) for agent in agents]
-    return names if isinstance(obs, Mapping) and names and set(names) == set(obs) else None
+    return names if isinstance(obs, Mapping) and names and set(names) == set(obs.keys()) else None
 
 
 def action_space(env: Any, names: list | None) -> Any:

@@ -23,9 +23,6 @@ class Driver:
 
     The network's step covers the same time as the environment's. It carries the observation and the action
     of the step's start. The other arguments are those of `Link`.
-
-    Attributes:
-        held: What the receivers have, for the methods of `link`.
     """
 
     def __init__(
@@ -50,7 +47,15 @@ class Driver:
         self._watch = link.watch() if device is None else None
         self._outputs = self.net.blank_outputs()
         self._views = self._output_views()
-        self.held = link.read(link.init())
+        self._state = link.init()
+        self._held: Any = None
+
+    @property
+    def held(self) -> Any:
+        """What the receivers have, for the methods of `link`."""
+        if self._held is None:
+            self._held = self.link.read(self._state)
+        return self._held
 
     def _output_views(self) -> Mapping[str, Any]:
         return (
@@ -64,7 +69,7 @@ class Driver:
 
     def reset(self, mask: Any, seeds: Seeds | None = None) -> None:
         """Start an episode where `mask` [E] is true. An environment with a seed draws as it would alone."""
-        state = self.link.reset(self.held.state, mask)
+        state = self.link.reset(self._state, mask)
         self.net.reset_mask(mask if self._watch is None else torch.from_numpy(mask.copy()))
         if seeds:
             envs, words = list(seeds), np.zeros((self.net.num_envs, 3), np.uint32)
@@ -77,7 +82,7 @@ class Driver:
             )
         if self._watch is not None:
             self._watch.reset(mask)
-        self.held = self.link.read(state)
+        self._state, self._held = state, None
 
     def open_step(self, obs: Any, action: Any, position_m: Any = None, active: Any = None) -> Any:
         """Check the step's values, and return the action that the robots apply. Advances nothing."""
@@ -94,7 +99,7 @@ class Driver:
             return
         posts, inputs, active = self._open
         self.net.engine.launch(self.net.state, inputs, self._outputs)
-        self.held = self.link.read(self.link.deliver(self.held, posts, self._views))
+        self._state, self._held = self.link.deliver(self.held, posts, self._views), None
         if self._watch is not None:
             self._watch.add(self._views, active)
 

@@ -7,15 +7,15 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 # In seconds. `render_fps` is no guide: board games have one too. MPE and VMAS keep `dt` in their `world`.
-_NAMES = "dt", "tau", "step_dt"
+_NAMES = "dt", "tau"
 
 
-def period_ms(env: Any, given_ms: float | None) -> float | None:
-    """The caller's, or else the environment's own, if it has one."""
+def period_ms(env: Any, given_ms: float | None, *first: str) -> float | None:
+    """The caller's, or else the environment's own, if it has one. The names `first` are tried first."""
     if given_ms is not None:
         return given_ms
     base = getattr(env, "unwrapped", env)
-    for name in _NAMES:
+    for name in (*first, *_NAMES):
         if isinstance(env, gymnasium.Env):
             values = [env.get_wrapper_attr(name)] if env.has_wrapper_attr(name) else []
         elif isinstance(base, SyncVectorEnv | AsyncVectorEnv):

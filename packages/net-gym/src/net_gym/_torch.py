@@ -84,7 +84,7 @@ class TorchNetworkWrapper:
                 device=first.device,
                 backend=backend,
                 server=server,
-                step_ms=period_ms(env, control_step_ms),
+                step_ms=period_ms(env, control_step_ms, "step_dt"),
                 num_agents=num_agents,
                 distance_m=distance_m,
                 other_robots=other_robots,
@@ -219,11 +219,13 @@ class TorchNetworkWrapper:
         ]
 
     def _listed(self, value: Any) -> Any:
-        """A value by agent as a list."""
+        """A value by agent as a list, and any other mapping as a dict: a TensorDict iterates over rows."""
         if self._names is not None and isinstance(value, Mapping):
             if missing := [name for name in self._names if name not in value]:
                 raise ValueError(f"there is no value for {missing}, expected one for each agent")
             return [value[name] for name in self._names]
+        if isinstance(value, Mapping):
+            return dict(value.items())
         return list(value) if isinstance(value, tuple) else value
 
     def _named(self, value: Any) -> Any:

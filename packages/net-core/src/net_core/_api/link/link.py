@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from net_core._api.depth import queue_depth_for
 from net_core._api.link.cell import MAX_ROBOTS, Cell, Crowd, Drawn, next_key, plan_loads
 from net_core._api.link.layout import Arrays, Layout, Parts, cast, leaves_of
 from net_core._api.link.overload import Traffic, Watch
-from net_core._api.link.routing import Routes, prefix, with_edge, with_period
+from net_core._api.link.routing import Routes, deepened, prefix, with_edge, with_period
 from net_core._api.mail.courier import Courier
 from net_core._api.mail.payloads import Array, Mail, widen
 from net_core._config.checks import check_whole
@@ -163,9 +162,7 @@ class Link:
         self.num_ages = 3 + len(self._others)
 
     def _fill_cell(self, crowd: Crowd, obs_bytes: Any, action_bytes: Any) -> None:
-        config = replace(self.config, downlink=True)
-        if config.queue_depth == NRConfig.queue_depth:
-            config = replace(config, queue_depth=queue_depth_for(self.level, config))
+        config = deepened(self.level, replace(self.config, downlink=True))
         sizes: dict[str, Any] = {}
         for name, route in self._route_of.items():
             route = "uplink" if route == "peer" else route

@@ -8,11 +8,14 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from net_core._api.depth import queue_depth_for
 from net_core._config.checks import check_choice, shown
-from net_core._config.config import NRConfig
+from net_core._config.config import MAX_QUEUE_DEPTH, NRConfig
+from net_core._config.parameters import ends
 from net_core._config.plain import config_from_dict
 from net_core._config.streams import EdgeConfig, StreamConfig, named
 from net_core._model.ports import PREFIXES
+from net_core._model.registry import level_named
 
 
 def prefix(route: str) -> str:
@@ -61,6 +64,23 @@ def with_edge(config: NRConfig, edge: Any, request: str = "obs", reply: str = "a
         streams.append(StreamConfig(reply, direction="downlink"))
     edge = replace(edge, request=edge.request or request, reply=edge.reply or reply)
     return replace(config, streams=tuple(streams), edge=edge)
+
+
+def deepened(level: str, config: NRConfig) -> NRConfig:
+    """With room for the messages that are merely under way, in each queue whose depth is not given."""
+    if config.queue_depth != NRConfig.queue_depth:
+        return config
+    depth = queue_depth_for(level, config)
+
+    def deep(stream: StreamConfig) -> StreamConfig:
+        if stream.queue_depth is not None or stream.rate_hz is None:
+            return stream
+        own = replace(config, timeout_ms=stream.timeout_ms or config.timeout_ms)
+        steps = level_named(level).in_flight(own).most + 2  # with its first, and a late capture's last
+        places = math.ceil(steps * ends(stream.rate_hz)[1] * config.control_step_ms / 1000)
+        return replace(stream, queue_depth=min(places, MAX_QUEUE_DEPTH)) if places > depth else stream
+
+    return replace(config, queue_depth=depth, streams=tuple(map(deep, config.streams)))
 
 
 class Routes:
