@@ -138,6 +138,11 @@ def test_the_wrappers_that_take_a_seed_give_the_same_episode():
             assert_array_equal(seen[key], expected[key], f"{kind}: {key}")
 
 
+def test_a_fast_streams_queue_grows_to_hold_a_long_delay():
+    net = play("gymnasium", "L0", fixed(250, replace(JOINTS, rate_hz=150), CAMERA), action_chunk=6)["net"]
+    assert net.counters()["joints/delivered"].all() and not net.counters()["joints/refused"].any()
+
+
 DOWN = StreamConfig("commands", direction="downlink", size_bytes=9)
 
 

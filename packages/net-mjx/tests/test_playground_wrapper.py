@@ -120,6 +120,28 @@ def test_a_stock_brax_environment_gives_its_period_as_an_array():
     assert env.net.config.control_step_ms == 40
 
 
+def test_a_stock_brax_environment_runs_a_step_behind_at_15_ms_and_unchanged_at_oracle():
+    stock = brax.get_environment("inverted_pendulum", backend="spring")
+    stock.reset, stock.pipeline_step = jax.jit(stock.reset), jax.jit(stock.pipeline_step)  # compiled once
+    ideal = NetworkWrapper(stock, "ORACLE")
+    slow = NetworkWrapper(stock, "L0", {"delay": {"median_ms": 15, "log_sigma": 0}}, observe_ages=True)
+    assert slow.net.config.control_step_ms == 20 and slow.observation_size == 4 + 3
+    same, late, true, twin = (env.reset(jax.random.PRNGKey(0)) for env in (ideal, slow, stock, stock))
+    waiting = jnp.zeros(1)
+    for action in jnp.linspace(-1, 1, 4)[:, None]:
+        same, true = ideal.step(same, action), stock.step(true, action)
+        np.testing.assert_array_equal(same.obs, true.obs)
+        late = slow.step(late, action)
+        np.testing.assert_array_equal(late.obs[:4], twin.obs)
+        twin, waiting = stock.step(twin, waiting), action
+
+
+def test_sizes_follow_chunks_and_ages():
+    env = NetworkWrapper(Adder(), "L0", action_chunk=4, observe_ages="state", control_step_ms=60)
+    assert (env.action_size, env.observation_size) == (4, {"state": (4,), "privileged_state": (1,)})
+    assert env.net.config.control_step_ms == 60
+
+
 @pytest.mark.filterwarnings("error:The .*link is overloaded")
 def test_a_load_that_the_link_cannot_carry_gives_one_warning():
     with pytest.warns(UserWarning, match=r"uplink is overloaded.* offers 120 Mbit/s.* carried") as caught:
