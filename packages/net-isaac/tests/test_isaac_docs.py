@@ -47,6 +47,14 @@ def move_on(runner):
     runner.learn(2)
 
 
+def test_the_offloaded_example_plays_chunks(page, running, offline):
+    with running(ManagerBasedRLEnv, offline(page["OffloadedCartpoleEnvCfg"]().copy())) as env:
+        env.reset()
+        for _ in range(20):
+            extras = env.step(torch.zeros(5, 16))[4]
+        assert extras["network"]["round_trip_s"].max() > 0.04
+
+
 def test_the_examples_train_with_traffic_and_log_it(trained):
     runner, _ = trained
     assert runner.env.get_observations()["policy"].shape == (5, 8)
