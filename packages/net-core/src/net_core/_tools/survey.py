@@ -1,11 +1,13 @@
 """What a robot would receive from every cell, at any number of places, by the engine's own propagation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from net_core._config.checks import check_items, check_number
 from net_core._config.config import NRConfig
+from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._config.site import SiteConfig
 from net_core._lanes import Machine
 from net_core._lanes.backends.reference import ReferenceKernel
@@ -17,6 +19,8 @@ from net_core._model.clock import start_episode
 from net_core._model.levels.wifi import WIFI
 from net_core._model.parameters import Parameter, Parameters
 from net_core._runtime.schema import first_env_row, seed_words
+
+Area = tuple[float, float, float, float]  # x0, x1, y0, y1
 
 
 class Survey(NamedTuple):
@@ -72,3 +76,28 @@ def survey(config: NRConfig, points_m: np.ndarray, seed: int = 0, wifi: bool = F
         {name: torch.from_numpy(array) for name, array in results.items()},
     )
     return Survey(**results)
+
+
+def checked_area(name: str, area_m: Any) -> Area:
+    sides = check_items(name, area_m, "X0, X1, Y0, Y1", 4, 4)
+    x0, x1, y0, y1 = (check_number(name, end, -MAX_COORDINATE_M, MAX_COORDINATE_M) for end in sides)
+    if x0 >= x1 or y0 >= y1:
+        raise ValueError(f"{name} is {area_m}, expected X0 < X1 and Y0 < Y1")
+    return x0, x1, y0, y1
+
+
+def whole_site(config: NRConfig) -> Area:
+    """A radio map's extent, or else the cells and obstacles with a margin."""
+    channel = config.site.channel if config.site else None
+    if channel is not None and channel.radio_map is not None:
+        low_m = np.array(channel.radio_map.origin_m)
+        high_m = low_m + (np.array(channel.radio_map.gain_db.shape[:0:-1]) - 1) * channel.radio_map.spacing_m
+    else:
+        corners_m = [
+            corner for box in (channel.obstacles if channel else ()) for corner in (box.low_m, box.high_m)
+        ]
+        places_m = np.array([*config.gnb_centres_m(), *corners_m])[:, :2]
+        span_m = np.ptp(places_m, axis=0).max()
+        margin_m = max(span_m / 12, 5) if corners_m else max(span_m / 4, 50)
+        low_m, high_m = places_m.min(0) - margin_m, places_m.max(0) + margin_m
+    return float(low_m[0]), float(high_m[0]), float(low_m[1]), float(high_m[1])

@@ -22,10 +22,9 @@ from net_core._model.levels.wifi.phy import picked_mcs, rate_mbps
 from net_core._model.levels.wifi.receiver import PREAMBLE_SINR_DB
 from net_core._standards.wifi import MCS
 from net_core._tools.cli._picture import check_picture, save_picture
-from net_core._tools.survey import survey
+from net_core._tools.survey import Area, checked_area, survey, whole_site
 
 MAX_SAMPLES = 1000
-Area = tuple[float, float, float, float]
 
 
 class Map(NamedTuple):
@@ -54,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     level = args.level or ("L2" if config.wifi == NRConfig.wifi else "WIFI")
     level = check_name("--level", level, ("L2", "WIFI"))
     config = config.for_level(level)
-    area_m = _whole_site(config) if args.area_m is None else _checked_area(args.area_m)
+    area_m = whole_site(config) if args.area_m is None else checked_area("--area-m", args.area_m)
     height_m = check_number("--height-m", args.height_m, -MAX_COORDINATE_M, MAX_COORDINATE_M)
     x_m, y_m = _grid(area_m, check_whole("--samples", args.samples, 2, MAX_SAMPLES))
     points_m = np.stack([x_m, y_m, np.full_like(x_m, height_m)], -1)
@@ -71,30 +70,6 @@ def run(args: argparse.Namespace) -> None:
     figure = _draw(config, area_m, serving, maps, found.gnb_positions_m[0])
     save_picture(figure, args.out, dpi=100, bbox_inches="tight")
     print(f"wrote {args.out}")
-
-
-def _checked_area(area_m: list[float]) -> Area:
-    x0, x1, y0, y1 = (check_number("--area-m", end, -MAX_COORDINATE_M, MAX_COORDINATE_M) for end in area_m)
-    if x0 >= x1 or y0 >= y1:
-        raise ValueError(f"--area-m is {area_m}, expected X0 < X1 and Y0 < Y1")
-    return x0, x1, y0, y1
-
-
-def _whole_site(config: NRConfig) -> Area:
-    """A radio map's extent, or else the cells and obstacles with a margin."""
-    channel = config.site.channel if config.site else None
-    if channel is not None and channel.radio_map is not None:
-        low_m = np.array(channel.radio_map.origin_m)
-        high_m = low_m + (np.array(channel.radio_map.gain_db.shape[:0:-1]) - 1) * channel.radio_map.spacing_m
-    else:
-        corners_m = [
-            corner for box in (channel.obstacles if channel else ()) for corner in (box.low_m, box.high_m)
-        ]
-        places_m = np.array([*config.gnb_centres_m(), *corners_m])[:, :2]
-        span_m = np.ptp(places_m, axis=0).max()
-        margin_m = max(span_m / 12, 5) if corners_m else max(span_m / 4, 50)
-        low_m, high_m = places_m.min(0) - margin_m, places_m.max(0) + margin_m
-    return low_m[0], high_m[0], low_m[1], high_m[1]
 
 
 def _sum_up(*maps: Map) -> list[Map]:
