@@ -8,7 +8,7 @@ from measure import Report
 # isort: split
 import torch
 
-SUITES = ("module", "scaling", "streams", "site", "wifi", "gym", "serve", "mjx", "wrappers")
+SUITES = ("module", "scaling", "streams", "site", "wifi", "assess", "gym", "serve", "mjx", "wrappers")
 LEVELS = ("L0", "L2-legacy", "L2")
 
 
@@ -51,6 +51,10 @@ def main() -> None:
         from wifi_cases import run_wifi_cases
 
         run_wifi_cases(report, args.device)
+    if "assess" in args.suites:
+        from assess_cases import run_assess_cases
+
+        run_assess_cases(report, args.device)
     if "serve" in args.suites:
         from serve_cases import run_serve_cases
 

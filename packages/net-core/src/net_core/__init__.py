@@ -27,10 +27,15 @@ from net_core._runtime.backends import BACKENDS
 from net_core._standards.curves import ErrorCurves
 from net_core._storage.configs import load_stored_config
 from net_core._storage.recorder import Recorder
+from net_core._tools.assess.accumulator import Accumulator
+from net_core._tools.assess.assessment import Assessment
+from net_core._tools.assess.study import assess
 
 __all__ = [
     "BACKENDS",
     "LEVELS",
+    "Accumulator",
+    "Assessment",
     "BackgroundConfig",
     "Box",
     "CarrierConfig",
@@ -57,6 +62,7 @@ __all__ = [
     "StreamConfig",
     "Trace",
     "WifiConfig",
+    "assess",
     "config_from_dict",
     "config_to_dict",
     "level_summaries",
