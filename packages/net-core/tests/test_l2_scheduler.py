@@ -49,6 +49,12 @@ def test_a_robots_index_does_not_set_its_delay(prefix):
     assert np.nanmax(delays_ms) > 2 * np.nanmin(delays_ms)  # they do queue
 
 
+def test_of_several_tied_robots_each_goes_first_equally_often():
+    cell = Cell(FLAT, [CLEAR_DB] * 4, 8192, duplex="fdd", max_grants_per_slot=1)
+    firsts = np.nanargmin(np.nanmin(cell.log_ms(1, 20, "dl_")[0], -1), -1)
+    assert np.bincount(firsts) == pytest.approx([2048] * 4, rel=0.06)
+
+
 @pytest.mark.parametrize("grants", [1, 5, 16, 20])
 def test_the_control_channel_limits_the_grants_of_a_slot(grants):
     """Twenty messages of one PRB each, in slots of 0.5 ms."""

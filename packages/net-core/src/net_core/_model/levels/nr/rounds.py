@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple, Self
 
 from net_core._lanes import Machine, Num, Scope, Value, Var, minimum, to_int, where
+from net_core._model.levels.ranking import shuffled
 
 MAX_METRIC = 1023
 _PRB_MASK, _WIDENS = 511, 1 << 19
@@ -38,14 +39,14 @@ class Rounds:
     """The rounds of one slot. In a site, each robot holds its own cell's copy of what a cell shares.
 
     Args:
-        draw: Random bits of this slot, which shuffle the ties: any two robots win one equally often.
+        draw: Random bits of this slot, which shuffle the ties.
         cell: Each robot's, if there are several `cells`.
     """
 
     def __init__(self, k: Machine, draw: Value, cell: Value | None, cells: int) -> None:
         self._k, self._cell, self._cells = k, cell, cells
         self._scope = Scope.ENV if cell is None else Scope.ROBOT
-        self._tie = (k.visible_index * (draw | 1) + (draw >> 10)) & 1023
+        self._tie = shuffled(k.visible_index, draw)
 
     def _in_cell(self, reduction: Callable[[Value], Value], x: Value) -> Value:
         if self._cell is None:

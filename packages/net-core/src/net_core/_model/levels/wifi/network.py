@@ -9,6 +9,7 @@ from net_core._model.channel.budget import Budget
 from net_core._model.clock import microseconds
 from net_core._model.counters import accumulate, kahan
 from net_core._model.direction import Direction
+from net_core._model.levels.ranking import shuffled
 from net_core._model.levels.wifi.association import Association, access_points
 from net_core._model.levels.wifi.edca import CF_END_US, Edca, Outcome, backlog_bits
 from net_core._model.levels.wifi.link import Link
@@ -21,14 +22,6 @@ from net_core._model.traffic.queue import NEVER_US
 from net_core._standards.wifi import CCA_US, PIFS_US, STANDARDS, legacy_us
 
 _LAST = 2**22  # past twice the longest step, in microseconds
-
-
-def _shuffled(index: Value, draw: Value) -> Value:
-    """A random permutation of 0 to 1023. A linear one would favour the first and the last of a few."""
-    for bits in (draw, draw >> 14):
-        index = (index * (bits | 1) + (bits >> 8)) & 1023
-        index ^= index >> 5
-    return index
 
 
 class Node:
@@ -179,7 +172,7 @@ class Network:
             priority, at_us = self._own_ap([ap.edca.priority.now for ap in aps]), self._own_ap(times_us)
             shuffle = self._own_ap([ap.edca.shuffle for ap in aps])
             urgency = where(self._own_ap(starts), link.urgency(now_us, priority), 0)
-            bid = where(urgency > 0, urgency * 1024 + _shuffled(k.visible_index, shuffle), 0)
+            bid = where(urgency > 0, urgency * 1024 + shuffled(k.visible_index, shuffle), 0)
             best = self._own_ap([k.max(self._in_cell(cell, bid)) for cell in range(len(aps))])
             emission = k.var(0)
             for _ in k.each((bid == best) & (bid > 0)):
