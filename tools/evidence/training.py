@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from evidence.plan import BASELINES, COMPARED, NS3_ROWS, TRIAL, Training
 from evidence.shared import Act, at_rate, kept, live_ns3, make_parser, markdown, play, with_interval
 from fleet_envs._learn.files import write_json
 from fleet_envs._learn.fleets import own_device
 from fleet_envs._learn.policy import Policy, load_policy
+from fleet_envs.tasks._arrays import map_state
 from fleet_envs.tasks._network import fit_config
 from fleet_envs.tasks._registry import make_task
 from net_core import presets
@@ -50,7 +52,9 @@ class Comparison:
             print(f"trained {self.task_id} with {level}", file=sys.stderr, flush=True)
 
     def _policies(self, level: str) -> list[Policy]:
-        return [load_policy(run) for run in self._runs(level)]
+        """With their weights on the device, where each copy would wait for every other process."""
+        moved = partial(torch.as_tensor, device=own_device())
+        return [replace(x, layers=map_state(moved, x.layers)) for x in map(load_policy, self._runs(level))]
 
     def _play(self, rows: dict[str, list[Act]], episodes: Sequence[int], **options: Any) -> Result:
         """By row, each seed's mean headline."""
