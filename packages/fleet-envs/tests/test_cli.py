@@ -47,6 +47,7 @@ def test_a_misspelt_option_gets_a_suggestion_before_any_simulator_loads():
         ("run --config ../typo.toml", "Did you mean 'radio.noise_dbm'?"),
         ("run --config ../mac.toml --level L1", "would ignore mac"),
         ("eval --config ../mac.toml --level off L1", "would ignore mac"),
+        ("eval --level off TRACE", "trace"),
         ("run --config nowhere.toml", "nowhere.toml"),
         ("run --preset lena --level L1", "--preset needs level L2"),
         ("run --send nan", "expected a number from -1 to 1"),
@@ -95,6 +96,17 @@ def test_each_column_of_eval_takes_what_its_level_reads(tmp_path):
     networks = json.loads((tmp_path / "out" / "eval.json").read_text())["networks"]
     assert list(networks) == ["off", "L2-legacy"]
     assert networks["L2-legacy"]["uplink"]["messages"]["delivered"] == 0
+
+
+def test_eval_compares_a_trace_with_wifi_from_one_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(TASKS["Hazard-v0"], "episode_steps", 20)
+    Path("both.toml").write_text("[trace]\ndelay_ms = 40\n[wifi]\ntx_power_dbm = -40")
+    options = "--sim kinematic --robots 2 --episodes 1 --config both.toml"
+    main(f"eval {options} --level TRACE WIFI --out a".split())
+    trace, wifi = (x["uplink"] for x in json.loads(Path("a/eval.json").read_text())["networks"].values())
+    assert trace["delay_p50_s"]["value"] == pytest.approx(0.04)
+    assert wifi["messages"]["offered"] > 0 == wifi["messages"]["delivered"]
 
 
 def test_names_take_any_letter_case(tmp_path):

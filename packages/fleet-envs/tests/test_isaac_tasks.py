@@ -3,11 +3,13 @@
 from contextlib import closing
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 import torch
 
-from fleet_envs import KinematicFleet
-from net_core import NetModule
+from fleet_envs import KinematicFleet, make_task
+from fleet_envs.tasks._network import fit_config
+from net_core import NetModule, NRConfig, Trace, config_from_dict
 
 pytestmark = pytest.mark.skipif(find_spec("isaaclab") is None, reason="needs Isaac Lab")
 
@@ -76,3 +78,14 @@ def test_mail_arrives_when_the_network_is_restored_in_mid_episode():
 
 def test_a_users_task_with_streams_and_an_edge_follows_the_kinematic_simulator(own_folder):
     check_against_the_kinematic_simulator("own_task:Patrol", "L0", 12, "sightings/delivered")
+
+
+@pytest.mark.parametrize("level", ["WIFI", "TRACE"])
+def test_the_tasks_settings_fit_a_level_with_settings_of_its_own(level):
+    from fleet_envs.isaac._cfg import IsaacFleetEnvCfg, complete
+
+    cfg, task = IsaacFleetEnvCfg(task_id="Crossing-v0", num_robots=R), make_task("Crossing-v0", R)
+    trace = Trace(delay_ms=np.array([5.0, np.inf]), interval_s=0.1) if level == "TRACE" else None
+    cfg.network.level, cfg.network.config = level, {"trace": trace}
+    config = config_from_dict(complete(cfg, task).network.config)
+    assert config == config.for_level(level) == fit_config(task, NRConfig(trace=trace))

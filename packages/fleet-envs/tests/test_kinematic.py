@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fleet_envs import KinematicFleet, parallel_env
+from fleet_envs import KinematicFleet, parallel_env, register_task
 from fleet_envs._kinematic.render import BLUE, MARGIN_PX, SIZE_PX
 from fleet_envs.tasks._draws import Draws
 from fleet_envs.tasks._registry import TASKS
@@ -144,10 +144,18 @@ class Operators(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("task_id", TASKS)
+@pytest.fixture(params=[*TASKS, "own_task:Patrol"])
+def any_task(request, own_folder, monkeypatch):
+    """The arguments that make it. The example, with its streams, takes a level that is quick to compile."""
+    if request.param in TASKS:
+        return {"id": f"fleet_envs/{request.param}"}
+    monkeypatch.setitem(gymnasium.registry, "fleet_envs/Patrol", None)  # so that it is removed again
+    return {"id": register_task(request.param), "level": "L0"}
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_transition_neither_reads_values_nor_copies_from_the_host(mode, task_id):
-    env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, autoreset_mode=mode, as_tensors=True)
+def test_a_transition_neither_reads_values_nor_copies_from_the_host(mode, any_task):
+    env = gymnasium.make_vec(**any_task, num_envs=E, autoreset_mode=mode, as_tensors=True)
     env.reset(seed=0)
     with Operators() as operators:
         env._transition(torch.zeros(E, 16, 3))
@@ -165,13 +173,12 @@ def no_sync():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("task_id", TASKS)
 @pytest.mark.parametrize("mode", AutoresetMode)
-def test_a_cuda_graph_equals_eager_steps_and_neither_syncs(mode, task_id):
+def test_a_cuda_graph_equals_eager_steps_and_neither_syncs(mode, any_task):
     options = {"num_robots": R, "max_episode_steps": 5, "autoreset_mode": mode, "as_tensors": True}
     results = []
     for cuda_graph in (True, False):
-        env = gymnasium.make_vec(f"fleet_envs/{task_id}", E, device="cuda", cuda_graph=cuda_graph, **options)
+        env = gymnasium.make_vec(**any_task, num_envs=E, device="cuda", cuda_graph=cuda_graph, **options)
         seen, planned = [env.reset(seed=3)[0]], torch.from_numpy(actions(19)).cuda()
         with no_sync():
             for action in planned:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from fleet_envs._results.statistics import (
 )
 from fleet_envs._results.versions import versions
 from fleet_envs.tasks._protocol import Task
-from net_core import level_summaries
+from net_core import config_to_dict
 
 FORMAT_VERSION = 1
 DIRECTIONS = "uplink", "downlink"
@@ -97,14 +98,21 @@ def _setups(args: Namespace) -> dict[str, Setup]:
     if not setups:
         own = options.make_setup(args, None, None)
         setups = {own.level: own}
-    # Each column takes what its level reads of --config, and one of them must read it all.
-    read = {
-        name: replace(setup, config=setup.network.for_level(setup.network_level))
-        for name, setup in setups.items()
-    }
-    if all(read[name].config != setup.network for name, setup in setups.items()):
-        options.check_read(max(setups.values(), key=lambda setup: [*level_summaries()].index(setup.level)))
-    return read
+    # Each column takes what its level reads of --config, and no setting may be lost on all of them.
+    read = {name: replace(x, config=x.network.for_level(x.network_level)) for name, x in setups.items()}
+    unread = [tuple(_changed(*(config_to_dict(x[name].network) for x in (setups, read)))) for name in setups]
+    if lost := {path[:-1] for paths in unread for path in paths if all(map(path.startswith, unread))}:
+        raise ValueError(f"{', '.join(setups)} would ignore {', '.join(sorted(lost))} of --config")
+    return {name: options.check_read(setup) for name, setup in read.items()}
+
+
+def _changed(ours: Any, theirs: Any, path: str = "") -> Iterator[str]:
+    """The settings in which a plain config differs from the part of it that a level reads, as "mac.name."."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for name in ours:
+            yield from _changed(ours[name], theirs[name], f"{path}{name}.")
+    elif repr(ours) != repr(theirs):
+        yield path
 
 
 def _figures(episodes: Episodes) -> Column:

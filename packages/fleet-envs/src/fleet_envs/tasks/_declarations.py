@@ -64,6 +64,6 @@ def misspellings(task: Task) -> Iterator[str]:
     kinds = type(task).__mro__
     own = {name for kind in kinds[: kinds.index(Task)] for name in vars(kind) if not name.startswith("_")}
     for name in sorted(own - _KNOWN):
-        unit_left_out = [known for known in _KNOWN - own if known.rpartition("_")[0] == name]
+        unit_left_out = sorted({f"{name}_{unit}" for unit in ("m", "ms", "mps")} & _KNOWN - own)
         for meant in unit_left_out[:1] or get_close_matches(name, _KNOWN - own, 1, 0.88):
             yield f"{type(task).__name__}.{name} is not part of a task. Did you mean {meant!r}?"
