@@ -100,7 +100,10 @@ def _setups(args: Namespace) -> dict[str, Setup]:
         setups = {own.level: own}
     # Each column takes what its level reads of --config, and no setting may be lost on all of them.
     read = {name: replace(x, config=x.network.for_level(x.network_level)) for name, x in setups.items()}
-    unread = [tuple(_changed(*(config_to_dict(x[name].network) for x in (setups, read)))) for name in setups]
+    unread = [
+        tuple(_changed(config_to_dict(setups[name].network), config_to_dict(read[name].network)))
+        for name in setups
+    ]
     if lost := {path[:-1] for paths in unread for path in paths if all(map(path.startswith, unread))}:
         raise ValueError(f"{', '.join(setups)} would ignore {', '.join(sorted(lost))} of --config")
     return {name: options.check_read(setup) for name, setup in read.items()}
