@@ -22,6 +22,7 @@ from net_core import (
     WifiConfig,
     assess,
     load_config,
+    presets,
 )
 from net_core._tools.assess import study
 from net_core._tools.assess.design import designs
@@ -168,6 +169,11 @@ def test_what_a_config_leaves_open_is_filled_in_and_stated():
         ("lena at NOCOMM", 0, None),
     ]
     assert found.results[1]["longest_miss_run"] == 20 and "NOCOMM does not read" in str(found)
+
+
+def test_each_preset_takes_its_own_level():
+    levels = {name: designs({name: getattr(presets, name)()}, [])[0].level for name in presets.__all__}
+    assert levels == {name: "WIFI" if name.startswith("wifi") else "L2" for name in levels}
 
 
 def test_wifi_and_a_trace_run_side_by_side_each_at_its_own_level():

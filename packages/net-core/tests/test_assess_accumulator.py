@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from test_server import serving
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from net_core import Accumulator, DelayConfig, EdgeConfig, NetModule, NRConfig, StreamConfig
+from net_core import Accumulator, DelayConfig, EdgeConfig, Mailboxes, NetModule, NRConfig, StreamConfig
 
 E, R, STEP_MS, PERIOD_MS, DEADLINE_MS, WARM_UP_STEPS = 3, 5, 20, 8, 30, 2
 AREA_M = 0, 48, 0, 24  # in tiles of 1 m
@@ -165,7 +166,10 @@ def test_a_gpu_counts_the_same_with_no_host_sync():
     on_cpu, counter = (drive(40, device, resets={(20, 1)})[0] for device in ("cpu", "cuda"))
     expected, found = on_cpu.result(), counter.result()
     assert found._report["details"] == expected._report["details"]
-    assert found.results[0] == pytest.approx(expected.results[0]) and found.results[0]["late"] > 0
+    mean = {
+        "worst_robot_on_time": pytest.approx(expected.results[0]["worst_robot_on_time"])
+    }  # a sum of floats
+    assert found.results[0] == expected.results[0] | mean and found.results[0]["late"] > 0
     poses = torch.ones(E, R, 2, device="cuda")
     out = counter._net.step(poses)
     torch.cuda.set_sync_debug_mode("error")
@@ -175,7 +179,17 @@ def test_a_gpu_counts_the_same_with_no_host_sync():
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_its_mistakes_are_named():
+def test_it_counts_what_mailboxes_carry():
+    boxes = Mailboxes("L0", E, R, "cpu", CONFIG, seed=1, streams={"beat": torch.zeros(2)})
+    counter, poses = Accumulator(boxes.net, warm_up_s=WARM_UP_STEPS * STEP_MS / 1000), torch.ones(E, R, 2)
+    for _ in range(20):
+        counter.add(boxes.step(poses, streams={"beat": poses}))
+    assert counter.result().results == drive(20)[0].result().results
+
+
+def test_its_mistakes_are_named(tmp_path):
+    with serving("--socket", "s", cwd=tmp_path), pytest.raises(ValueError, match="on a server"):
+        Accumulator(NetModule("L0", E, R, "cpu", messages=True, server=tmp_path / "s"))
     with pytest.raises(ValueError, match="messages=True"):
         Accumulator(NetModule("L0", E, R, "cpu", backend="reference"))
     with pytest.raises(ValueError, match="carries no messages"):

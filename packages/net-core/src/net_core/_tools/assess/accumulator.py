@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from net_core._api.module import NetModule
+from net_core._api.served import ServedEngine
 from net_core._config.checks import check_number
 from net_core._runtime.tensors import check_tensor
 from net_core._tools.assess.assessment import Assessment, case
@@ -40,6 +41,8 @@ class Accumulator:
             raise ValueError(
                 "an Accumulator needs each message's delay: build the network with messages=True"
             )
+        if isinstance(net.engine, ServedEngine):
+            raise ValueError("an Accumulator reads the network's state, so it cannot count one on a server")
         if not net.engine._schema.role("counter"):
             raise ValueError(f"level {net.level!r} carries no messages to assess")
         if deadline_ms is not None:

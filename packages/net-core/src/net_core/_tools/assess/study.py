@@ -16,6 +16,7 @@ from net_core._tools.assess.assessment import Assessment, case
 from net_core._tools.assess.causes import Inquiry
 from net_core._tools.assess.design import Source, designs, named
 from net_core._tools.assess.floor import Floor
+from net_core._tools.assess.intervals import judgement
 from net_core._tools.assess.progress import Progress
 from net_core._tools.assess.route_file import MAX_SPEED_MPS, read_routes
 from net_core._tools.assess.routes import Routes, Waypoints
@@ -25,7 +26,7 @@ from net_core._tools.survey import checked_area, whole_site
 
 ROBOTS, SPEED_MPS, HEIGHT_M = (5, 10, 20, 40), 1.5, 1.0
 BUDGET_S, WARM_UP_S, EPISODE_S = 60.0, 2.0, 10.0
-MAX_SIZES = 16
+MAX_SIZES, MAX_EPISODE_S = 16, 300  # an episode's transcript must fit in memory
 _EXPLAINING = 0.2  # the most of the budget that is kept for the causes
 _DECIDED_WEIGHT = 4  # an undecided trial gets this many times the time of one that only lacks precision
 
@@ -74,8 +75,8 @@ def assess(
     listed = check_items("robots", listed, f"1 to {MAX_SIZES} fleet sizes", 1, MAX_SIZES)
     sizes = sorted({check_whole("a fleet size in robots", size, 1, MAX_ROBOTS) for size in listed})
     seed_words(seed)
-    episode_s = check_number("episode_s", episode_s, 0.1, 3600)
-    warm_up_s = check_number("warm_up_s", warm_up_s, 0, 3600)
+    episode_s = check_number("episode_s", episode_s, 0.1, MAX_EPISODE_S)
+    warm_up_s = check_number("warm_up_s", warm_up_s, 0, MAX_EPISODE_S)
     height_m = check_number("height_m", height_m, -MAX_COORDINATE_M, MAX_COORDINATE_M)
     given = named(configs)
     chosen = designs(given, [level] if isinstance(level, str) else level or [])
@@ -180,17 +181,17 @@ class _Study:
         return trial, max(min(trial.done, trial.most, fits), trial.fewest)
 
     def explain(self) -> dict[tuple[Trial, int], dict[str, Any]]:
-        """An episode for each flow in turn. A design's first size that falls short goes first, and always."""
-        short: dict[str, int] = {}
+        """An episode for each flow in turn. A stream's first size that falls short goes first, and always."""
+        short: dict[tuple[str, int], tuple[Trial, int]] = {}
         scribes: dict[Trial, Scribe] = {}
         inquiries = {}
         for trial in self._trials:
             for index, evidence in enumerate(trial.evidence):
                 if evidence.late:
                     inquiries[trial, index] = Inquiry(trial, index, scribes)
-                    if evidence.interval()[0] > 1 - evidence.flow.target:
-                        short.setdefault(trial.design.name, trial.robots)
-        first = {key for key in inquiries if short.get(key[0].design.name) == key[0].robots}
+                    if judgement(evidence.interval(), evidence.flow.target) == "missed":
+                        short.setdefault((trial.design.name, index), (trial, index))
+        first = {*short.values()}
         order = sorted(inquiries, key=lambda key: (key not in first, -key[0].robots))
         while order := [key for key in order if inquiries[key].wants_more]:
             for key in order:
