@@ -15,7 +15,7 @@ SERVICE_AND_TAIL_BITS = 22
 # UDP 8, IPv4 20, LLC 8, the QoS header 26, FCS 4, and the A-MPDU's delimiter 4.
 PACKET_OVERHEAD_BYTES = 70
 MAX_PACKET_BYTES = 2304 - 36  # the UDP payload of the largest MSDU
-ACK_BYTES, CTS_BYTES, RTS_BYTES, CF_END_BYTES, BLOCK_ACK_REQUEST_BYTES = 14, 14, 20, 20, 24
+ACK_BYTES, RTS_BYTES, CF_END_BYTES, BLOCK_ACK_REQUEST_BYTES = 14, 20, 20, 24
 CONTROL_MCS = {6: 0, 12: 1, 24: 3}  # the mandatory rates in Mbit/s, and the MCS of the same modulation
 
 

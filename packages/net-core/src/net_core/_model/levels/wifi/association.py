@@ -10,6 +10,7 @@ from net_core._lanes.maths import from_db, to_db
 from net_core._model.channel.budget import Attachment, Budget
 from net_core._model.channel.cells import measure
 from net_core._model.channel.multipath import Band, Multipath, scatterings
+from net_core._model.clock import to_microseconds
 from net_core._model.levels.wifi.receiver import PREAMBLE_SINR_DB
 from net_core._model.step import Step
 from net_core._model.traffic.queue import NEVER_US
@@ -52,7 +53,7 @@ def associate(step: Step) -> Budget:
         roams = step.healthy & ~first & (roam_us < step.clock.length_us)
         serving.set(target, roams)
         change_us = where(roams, roam_us, 0)
-        resume_us = where(roams, roam_us + to_int(step.parameters["roam_gap_ms"] * 1000.0 + 0.5), resume_us)
+        resume_us = where(roams, roam_us + to_microseconds(step.parameters["roam_gap_ms"]), resume_us)
     gap_us.set(maximum(resume_us - step.clock.length_us, 0))
     handovers = k.field("handovers")
     handovers.add(1, roams)

@@ -1,5 +1,8 @@
 """One stream's packets on one link: what a frame takes of them, and what a block acknowledgement leaves."""
 
+from functools import reduce
+from operator import or_
+
 from net_core._lanes import Machine, Value, Var, clip, maximum, minimum, where
 from net_core._model.levels.wifi.phy import Phy
 from net_core._model.traffic.ages import Ending
@@ -154,3 +157,27 @@ class Flow:
     def settle(self, ending: Ending) -> None:
         self._stream.settle(self._whole.now, ending)
         self._discard(self.queue.floor.now)
+
+
+def fill(k: Machine, flows: list[Flow], priority: Value, room: Room) -> None:
+    """Put the missing packets of this priority's flows in a frame, and then their messages, oldest first."""
+    for flow in flows:
+        flow.resend(room, priority == flow.priority)
+    places = [k.var(flow.queue.through) for flow in flows]
+
+    def have_more() -> list[Value]:
+        return [(priority == flow.priority) & (flow.queue.unsent_bytes > 0) for flow in flows]
+
+    most = sum(flow.queue.depth + 1 for flow in flows)
+    for _ in k.loop_while(lambda _: reduce(or_, have_more()) & (room.packets > 0), most):
+        turns = have_more()
+        if len({flow.priority for flow in flows}) < len(flows):
+            rivals = zip(flows, places, turns, strict=True)
+            times_us = [where(more, flow.captured_us(place.now), NEVER_US) for flow, place, more in rivals]
+            oldest_us, is_open = reduce(minimum, times_us), k.lift(True, bool)
+            for index, time_us in enumerate(times_us):
+                turns[index] &= is_open & (time_us == oldest_us)
+                is_open &= ~turns[index]
+        for flow, place, turn in zip(flows, places, turns, strict=True):
+            for _ in k.when(len(flows) == 1 or turn):
+                flow.send(room, place, turn)

@@ -31,24 +31,19 @@ class Medium:
         k, wifi, count = step.k, step.config.wifi, access_points(step.config)
         assert budget.attachment is not None
         self._k, self._step, self._snrs = k, step, budget.attachment.snrs
-        self._sensitivity, self._downlink_gain = (
-            from_db(sensitivity_db(step)),
-            from_db(downlink_gain_db(step)),
-        )
+        self._sensitivity = from_db(sensitivity_db(step))
+        self._downlink_gain = from_db(downlink_gain_db(step))
         self._channels = [k.number(channel) for channel in wifi.channels or range(count)] if count > 1 else []
         self._position_m = [where(step.healthy, axis, 0.0) for axis in positions(step)]
         self._budget_db = step.parameters["tx_power_dbm"] - step.parameters["noise_dbm"]
-        self._law = (
-            [step.parameters[x] for x in ("path_loss_1m_db", "path_loss_exponent")] if _uses_law(step) else []
-        )
+        has_law = step.config.site is None or step.config.site.channel.model == "log-distance"
+        self._law = [step.parameters[name] for name in ("path_loss_1m_db", "path_loss_exponent") if has_law]
         self._between_aps = self._measure_access_points(count) if count > 1 else {}
 
     def _between(self, a_m: list[Value], b_m: list[Value]) -> Value:
-        step = self._step
-        return from_db(
-            self._budget_db
-            - between_db(self._k, step.config.site, step.config.wifi.frequency_ghz, self._law, a_m, b_m)
-        )
+        config = self._step.config
+        loss_db = between_db(self._k, config.site, config.wifi.frequency_ghz, self._law, a_m, b_m)
+        return from_db(self._budget_db - loss_db)
 
     def _measure_access_points(self, count: int) -> dict[tuple[int, int], Value]:
         k, pairs = self._k, list(combinations(range(count), 2))
@@ -104,8 +99,3 @@ class Medium:
                 ap_chorus.add(source.now, emission, at_ap)
             source.set(source_below(source.now))
         return chorus, ap_choruses
-
-
-def _uses_law(step: Step) -> bool:
-    """Whether the loss between robots follows the log-distance law, and not a scenario."""
-    return step.config.site is None or step.config.site.channel.model == "log-distance"

@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import and_, or_
 
-from net_core._lanes import Machine, Scope, Value, clip, maximum, minimum, to_float, to_int, where
+from net_core._lanes import Scope, Value, clip, maximum, minimum, to_float, to_int, where
 from net_core._lanes.draws import Key
 from net_core._model.channel.budget import Budget
 from net_core._model.clock import microseconds
@@ -55,8 +55,8 @@ class Node:
 class Beacons:
     """An access point's, from a random first instant on. One goes as soon as the medium is idle for PIFS."""
 
-    def __init__(self, k: Machine, step: Step, key: Key, node: Node) -> None:
-        wifi, self._node = step.config.wifi, node
+    def __init__(self, step: Step, key: Key, node: Node) -> None:
+        k, wifi, self._node = step.k, step.config.wifi, node
         self._interval_us = k.number(microseconds(wifi.beacon_interval_ms or 0))
         self._duration_us = k.number(legacy_us(STANDARDS[wifi.standard].beacon_bytes, 6))
         first_us = to_int(key.fold("beacons").uniform(0) * to_float(self._interval_us))
@@ -83,9 +83,8 @@ def serve(step: Step, budget: Budget) -> None:
     """Each turn of the loop is one instant at which frames begin, or at which anything else happens."""
     k, network = step.k, Network(step, budget)
     now_us, starting = k.var(0, Scope.ENV), k.var(False, Scope.ENV)
-    for _ in k.loop_while(
-        lambda _: now_us < step.clock.length_us, k.number(2000 * int(step.config.control_step_ms + 1))
-    ):
+    most_events = k.number(2000 * int(step.config.control_step_ms + 1))  # two in each microsecond
+    for _ in k.loop_while(lambda _: now_us < step.clock.length_us, most_events):
         for _ in k.when(starting):
             network.begin_frames(now_us.now)
         for _ in k.when(~starting):
@@ -107,17 +106,18 @@ class Network:
             Link(Direction(step, budget, name), phy, self._association) for name in step.directions
         ]
         self._uplink, self._downlink = self._links[0], self._links[1] if step.config.downlink else None
-        self._key = key = step.episode_key.fold("contention")
+        key, priorities = (
+            step.episode_key.fold("contention"),
+            self._downlink.priorities if self._downlink else [],
+        )
         with k.namespace("uplink."):
             self._station = Node(step, phy, self._uplink.priorities, key.fold(k.visible_index), "robot")
         self._aps, self._beacons = [], []
         for cell in range(access_points(step.config)):
             with k.namespace(f"ap{cell}."):
                 own = key.fold("access point").fold(cell)
-                self._aps.append(
-                    Node(step, phy, self._downlink.priorities if self._downlink else [], own, "env")
-                )
-                self._beacons.append(Beacons(k, step, own, self._aps[-1]))
+                self._aps.append(Node(step, phy, priorities, own, "env"))
+                self._beacons.append(Beacons(step, own, self._aps[-1]))
         self._airtimes_us = [[k.var(0, Scope.ENV) for _ in self._aps] for _ in self._links]
         self._wake_us = k.var(0)
 
@@ -195,9 +195,8 @@ class Network:
                         station.edca.conclude(now_us, outcome)
                         word.set(answer.word)
                     else:
-                        outcome, answer = link.finish(
-                            now_us, station.receiver.reception(self._association.cell + 1, now_us)
-                        )
+                        reception = station.receiver.reception(self._association.cell + 1, now_us)
+                        outcome, answer = link.finish(now_us, reception)
                         station.emission.set(answer.word)
                         word.set(outcome.word)
                     self._wake_us.set(now_us, len(aps) > 1 and self._association.is_leaving)
@@ -225,8 +224,9 @@ class Network:
             for _ in k.when(edge.next_us <= now_us):
                 edge.advance(now_us)
         self._station.edca.wait(now_us, backlog_bits(self._uplink.waits))
-        for cell, ap in enumerate(self._aps if self._downlink else ()):
-            assert self._downlink is not None
+        if self._downlink is None:
+            return
+        for cell, ap in enumerate(self._aps):
             waits = {n: k.max(self._in_cell(cell, to_int(x))) > 0 for n, x in self._downlink.waits.items()}
             ap.edca.wait(now_us, backlog_bits(waits))
 

@@ -25,6 +25,10 @@ class Rate(NamedTuple):
     request_us: Value
     rts_us: Value
 
+    def answer_us(self, is_block_ack: Value | bool) -> Value:
+        """From a frame's end to that of its answer. A CTS is as long as an Ack."""
+        return where(is_block_ack, self.block_ack_us, self.ack_us) + standard.SIFS_US
+
 
 def _padded(size_bytes: Value) -> Value:
     return (size_bytes + (standard.PACKET_OVERHEAD_BYTES + 3)) & ~3

@@ -6,6 +6,7 @@ from net_core._lanes import Machine, Num, Scope, Value, clip, maximum, minimum, 
 from net_core._model.traffic.ages import earlier_by
 
 PREAMBLE_SINR_DB = 4.0  # that a receiver needs to lock on to a frame, as in ns-3
+PREAMBLE_SINR = 10 ** (PREAMBLE_SINR_DB / 10)
 FIRST_STATION = 8  # sources 1 to 7 are the access points
 MOST_SLICES = 31
 
@@ -21,6 +22,9 @@ class Emission(NamedTuple):
     @classmethod
     def of(cls, duration_us: Value, nav_us: Num = 0, slices: Num = 1) -> Self:
         return cls((duration_us * 2**13 + nav_us) * 32 + slices)
+
+    def only(self, condition: Value) -> "Emission":
+        return Emission(where(condition, self.word, 0))
 
     @property
     def duration_us(self) -> Value:
@@ -118,9 +122,7 @@ class Receiver:
         """Returns for how long the medium is busy. Who locks on to a frame leaves time for its answer."""
         top, sends = Emission(chorus.top_emission.now), chorus.own.word != 0
         din = where(self._din_until_us > now_us, self._din, 0.0)
-        clear = chorus.top >= maximum(
-            (chorus.rest + din + 1.0) * 10 ** (PREAMBLE_SINR_DB / 10), chorus.sensitivity
-        )
+        clear = chorus.top >= maximum((chorus.rest + din + 1.0) * PREAMBLE_SINR, chorus.sensitivity)
         locks = clear & ~sends & (self._until_us <= now_us)
         lock = Lock.of(chorus.top_source.now, top.slices, chorus.rest > din + 1.0)
         self._lock.set(where(locks, lock.word, 0), locks | sends)
