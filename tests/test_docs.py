@@ -63,7 +63,7 @@ def test_the_field_tables_are_current():
 def test_every_setting_is_documented():
     manual = "".join(
         text(ROOT / "docs" / page)
-        for page in ("engine.md", "levels.md", "streams.md", "l2.md", "site.md", "trace.md")
+        for page in ("engine.md", "levels.md", "streams.md", "l2.md", "site.md", "trace.md", "wifi.md")
     )
     names = [name for name in net_core.__all__ if name.endswith("Config")]
     groups = [getattr(net_core, name) for name in (*names, "Box", "RadioMap", "Trace")]

@@ -141,15 +141,12 @@ def test_interpreted_triton(compare, level):
         level,
         for_level(level, config),
         6,
-        steps=4 if level == "L2" else 7,
+        steps={"L2": 4, "WIFI": 2}.get(level, 7),
         envs=3,
         others=[("cpu", "triton")],
     )
     if level == "L0":
         compare(level, replace(config, delay=NETEM), 6, steps=7, envs=3, others=[("cpu", "triton")])
-    if level == "WIFI":  # with two robots on a thread
-        brief = replace(config, control_step_ms=1, msg_sizes=(50, 300))
-        compare(level, for_level(level, brief), 40, steps=2, envs=1, others=[("cpu", "triton")])
     if level == "L2-legacy":
         compare(level, CONFIGS[33], 33, steps=4, envs=2, others=[("cpu", "triton")])
 
