@@ -1,5 +1,6 @@
 """Streams at every level: when they send, what they count, and who goes first."""
 
+import pickle
 import random
 from dataclasses import replace
 
@@ -216,6 +217,13 @@ def test_at_the_simpler_levels_priority_orders_a_robots_own_streams(level):
         )
 
     assert worst_ms(1) < 40 and 250 < worst_ms(2) < 450 and worst_ms(3) > 1000
+
+
+def test_a_module_goes_on_after_pickling(assert_same_bits):
+    net, poses = run("ORACLE", only(rate_hz=50), 2, 1, 2)[0], torch.ones(1, 2, 2)
+    twin = pickle.loads(pickle.dumps(net))
+    assert_same_bits(twin.step(poses), net.step(poses))
+    assert_same_bits(twin.state_dict(), net.state_dict())
 
 
 CAMERA, COMMANDS = (

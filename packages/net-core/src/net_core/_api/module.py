@@ -76,8 +76,11 @@ class NetModule:
         engine._exclusive = threading.RLock()
         engine.compile()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_schema": None}
+
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        vars(self).update(attributes, _schema=attributes["engine"]._schema)
         self.engine._exclusive = threading.RLock()  # a copy's engine is built anew
 
     def step(
@@ -117,9 +120,19 @@ class NetModule:
             if name not in self.engine.inputs:
                 hint = suggestion(name, self.engine.inputs)
                 raise TypeError(f"step() got an unexpected keyword argument {name!r}{hint}")
-        inputs = {"poses": poses, "snr_db": snr_db, "cur_tag": cur_tag, "reset": reset}
-        inputs |= {"send": send, "send_bytes": send_bytes, "tag": tag}
-        inputs |= {"dl_send": dl_send, "dl_send_bytes": dl_send_bytes, "dl_tag": dl_tag, **more}
+        inputs = {
+            "poses": poses,
+            "snr_db": snr_db,
+            "cur_tag": cur_tag,
+            "reset": reset,
+            "send": send,
+            "send_bytes": send_bytes,
+            "tag": tag,
+            "dl_send": dl_send,
+            "dl_send_bytes": dl_send_bytes,
+            "dl_tag": dl_tag,
+            **more,
+        }
         if streams is not None:
             inputs |= self._stream_inputs(streams)
         given, outputs = self.engine.checked(inputs, self._check), self.engine._empty_outputs()

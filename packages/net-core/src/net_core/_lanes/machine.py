@@ -335,6 +335,11 @@ class Machine(ABC):
         buffer = self.ports[name]
         return Array(self, buffer, 0, buffer.width - 1, _DTYPES[buffer.dtype])
 
+    def fill(self, output: Array, blank: float) -> None:
+        """Set every column of an output, for every robot."""
+        for column in self.loop(output.length) if output.length > 1 else (0,):
+            output.set(column, output.dtype(blank))
+
     def given(self, name: str) -> Value:
         """Whether the caller passed this input."""
         return self._width(name) > 0

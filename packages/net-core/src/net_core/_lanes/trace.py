@@ -47,6 +47,7 @@ class Node:
     detail: Any = None
     body: list[Node] = field(default_factory=list)
     visible: bool = True
+    fills: bool = False  # a repeat from `Machine.fill`, which a backend may run in any order
 
 
 @dataclass
@@ -239,6 +240,10 @@ class _Tracer(Machine):
         scope = Scope.ENV if buffer.axes == "env" else Scope.ROBOT
         real = self.lift(mask, bool) if scope is Scope.ENV else self._valid & mask
         self._emit("store", value.dtype, scope, self.lift(slot, int).raw, value.raw, real.raw, detail=buffer)
+
+    def fill(self, output: Array, blank: float) -> None:
+        super().fill(output, blank)
+        self.block[-1].fills = self.block[-1].op == "repeat" and self.mask is True
 
     def input_width(self, buffer: Buffer) -> Node:
         return self._emit("width", int, Scope.ALL, detail=buffer)

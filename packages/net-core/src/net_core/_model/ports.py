@@ -102,6 +102,5 @@ def read_health(k: Machine, ports: Ports) -> Value:
 
 def write_blank(k: Machine, field: Field) -> Array:
     output = k.output(field.name)
-    for column in k.loop(output.length) if output.length > 1 else (0,):
-        output.set(column, output.dtype(field.blank))
+    k.fill(output, field.blank)
     return output

@@ -4,7 +4,7 @@ import hashlib
 import linecache
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -15,8 +15,9 @@ from triton._C.libtriton import passes
 from triton.compiler import ASTSource
 
 from net_core._lanes.backends.caches import triton_compiled
-from net_core._lanes.backends.launch import Kernel, Tensors, as_words
+from net_core._lanes.backends.launch import Kernel, Tensors, as_words, input_width
 from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
+from net_core._lanes.memory import FIXED
 from net_core._lanes.trace import Program, walk
 
 _FEW_FIELDS = 50  # in one direction's state: the levels below L2 have fewer
@@ -113,20 +114,40 @@ class TritonKernel(Kernel):
                     load=lambda kernel: kernel[1, 1, 1],  # now, and not inside somebody's graph capture
                 )
             self._current_stream = triton.runtime.driver.active.get_current_stream
+            self._is_only_device = torch.cuda.device_count() == 1
+            self._prepare_arguments()
+
+    def _prepare_arguments(self) -> None:
+        """The light levels take the host longer than the GPU, so a launch fills in only what changes."""
+        program, buffers = self.program, self.program.buffers
+        self._places = {buffer.name: place for place, buffer in enumerate(buffers)}
+        self._width_places = {name: len(buffers) + 1 + n for n, name in enumerate(program.inputs)}
+        pointers = [self.tables.get(buffer.name, self.tables[FIXED]).data_ptr() for buffer in buffers]
+        self._blank = [*pointers, 0, *[0] * len(program.inputs), *program.layout.numbers]
 
     def __call__(self, state: Tensors, inputs: Tensors, outputs: Tensors) -> None:
-        tensors, widths = self.arguments(state, inputs, outputs)
-        num_envs = tensors[0].shape[0]
-        scalars = num_envs, *widths, *self.program.layout.numbers
+        num_envs = state["env"].shape[0]
         grid = -(-num_envs // self._tiling.envs), 1, 1
         if self._compiled is None:
+            tensors, widths = self.arguments(state, inputs, outputs)
             dtypes = [
                 getattr(torch, buffer.dtype.replace("bool", "uint8")) for buffer in self.program.buffers
             ]
             views = [as_words(tensor, dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
-            _define(kernel_source(self.program, self.num_robots, self._tiling))[grid](*views, *scalars)
+            kernel = _define(kernel_source(self.program, self.num_robots, self._tiling))
+            kernel[grid](*views, num_envs, *widths, *self.program.layout.numbers)
             return
-        index = self.device.index
-        with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
-            stream = self._current_stream(index)
-            self._compiled[grid](*[tensor.data_ptr() for tensor in tensors], *scalars, stream=stream)
+        arguments, places, index = self._blank.copy(), self._places, self.device.index
+        arguments[len(places)] = num_envs
+        for name in self.program.layout.buffers:
+            arguments[places[name]] = state[name].data_ptr()
+        for name, place in self._width_places.items():
+            if name in inputs:
+                arguments[places[name]], arguments[place] = inputs[name].data_ptr(), input_width(inputs[name])
+        for name in self.program.outputs:
+            arguments[places[name]] = outputs[name].data_ptr()
+        if self._is_only_device:
+            self._compiled[grid](*arguments, stream=self._current_stream(index))
+            return
+        with torch.cuda.device(index):
+            self._compiled[grid](*arguments, stream=self._current_stream(index))

@@ -188,6 +188,8 @@ class _Writer:
                 return [f"if {self.name(node.args[0])}:", *_indented(self.block(node.body))]
             case "each":
                 return self.each(node)
+            case "repeat" if node.fills:
+                return self.fill(node)
             case "repeat":
                 limit, going = (
                     self.name(node.args[0]) if node.args else self.num_robots,
@@ -208,6 +210,18 @@ class _Writer:
             case "store":
                 return [] if node in self.needless_stores else self.store(node)
         return [f"{name} = {self.expression(node)}"]
+
+    def fill(self, loop: Node) -> list[str]:
+        """The program's rows lie end to end. Filled in that order, its stores coalesce."""
+        store, name, envs = loop.body[-1], self.name(loop), self.tiling.envs
+        buffer = store.detail
+        words = (self.num_robots - self.program.layout.hidden_lanes) * buffer.width
+        first = f"buffer{self.program.position(buffer)} + tl.program_id(0).to(tl.int64) * {envs * words}"
+        value = f"{self.name(store.args[1])}.to(tl.{buffer.dtype.replace('bool', 'uint8')})"
+        mask = f"{name} + lane < tl.minimum(num_envs - tl.program_id(0) * {envs}, {envs}) * {words}"
+        body = [f"tl.store({first} + {name} + lane, {value}, mask={mask})", f"{name} += {self.size}"]
+        lines = [f"{name} = tl.full((), 0, tl.int32)", f"while {name} < {envs * words}:", *_indented(body)]
+        return [*lines, "tl.debug_barrier()"]  # other threads than its own have written a robot's row
 
     def each(self, node: Node) -> list[str]:
         """The robots that meet the mask take seats, one on each thread, in as many passes as they fill."""
