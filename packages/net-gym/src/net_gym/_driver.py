@@ -89,7 +89,8 @@ class Driver:
         posts, inputs = self.link.post(self.held, obs, action, position_m, active)
         if self._watch is not None:
             inputs = {name: torch.from_numpy(x) for name, x in inputs.items()}
-        inputs = self.net.engine.checked(inputs, position_m is not None)
+        if position_m is not None:  # the rest are the link's own
+            inputs = self.net.engine.checked(inputs)
         self._open = posts, inputs, active
         return self.link.act(self.held, action)
 
