@@ -158,6 +158,7 @@ DOWN = StreamConfig("commands", direction="downlink", size_bytes=9)
         ({"obs_streams": {"camera": "joints"}, "obs_bytes": 5}, "obs_bytes would be ignored"),
         ({"obs_streams": {"camera": "joints"}, "edge": {}}, "stream 'obs' has no size_bytes"),
         ({"edge": EdgeConfig(reply="joints")}, "EdgeConfig.reply is 'joints'"),
+        ({"edge": {}, "obs_streams": "joint"}, "EdgeConfig.request is 'joint'.*Did you mean 'joints'"),
         ({"edge": 40}, "expected an EdgeConfig"),
         ({"action_chunk": 0}, "action_chunk is 0"),
         ({"distance_m": (50, 10)}, "low end first"),

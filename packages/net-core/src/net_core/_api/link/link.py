@@ -106,25 +106,12 @@ class Link:
         num_agents = len(obs) if isinstance(obs, list) else num_agents
         self._agents = 1 if num_agents is None else check_whole("num_agents", num_agents, 1, MAX_ROBOTS)
         self._has_agent_axis, self._arrays = num_agents is not None, Arrays(xp, (*batch, self._agents), place)
-        request = obs_streams if isinstance(obs_streams, str) else "obs"
-        self.config = with_edge(with_period(config, step_ms), edge, request, action_stream or "action")
+        request = obs_streams if isinstance(obs_streams, str) else None
+        self.config = with_edge(with_period(config, step_ms), edge, request, action_stream)
         if on_board:
-            served = {
-                "edge": self.config.edge,
-                "action_chunk": action_chunk,
-                "default_action": default_action,
-            }
-            served |= {
-                "obs_streams": obs_streams,
-                "action_stream": action_stream,
-                "action_bytes": action_bytes,
-            }
-            if ignored := [name for name, value in served.items() if value is not None]:
-                raise ValueError(
-                    f"{ignored[0]} is for a policy on a server, and would be ignored with on_board"
-                )
-            if self._agents < 2:
-                raise ValueError("on_board needs two agents or more, which hear each other")
+            served = {"edge": self.config.edge, "action_chunk": action_chunk, "obs_streams": obs_streams}
+            served |= {"action_stream": action_stream, "action_bytes": action_bytes}
+            _check_on_board(self._agents, default_action=default_action, **served)
         self._routes = Routes(self.config, obs_streams, action_stream, off_network)
         self._lay_out(obs, None if on_board else action, default_action)
         self._cell: Cell | None = None
@@ -448,3 +435,10 @@ class Link:
         Agents that are `moving` are tried at their best, beside the base station.
         """
         self._traffic.try_out(device, backend, moving)
+
+
+def _check_on_board(agents: int, **served: Any) -> None:
+    if ignored := [name for name, value in served.items() if value is not None]:
+        raise ValueError(f"{ignored[0]} is for a policy on a server, and would be ignored with on_board")
+    if agents < 2:
+        raise ValueError("on_board needs two agents or more, which hear each other")

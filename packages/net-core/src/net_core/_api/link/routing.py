@@ -47,8 +47,12 @@ def with_period(config: Any, step_ms: float | None) -> NRConfig:
     return config if is_set else timed
 
 
-def with_edge(config: NRConfig, edge: Any, request: str = "obs", reply: str = "action") -> NRConfig:
-    """`config` with that server, which may be a dict, and with its two streams if they are new."""
+def with_edge(config: NRConfig, edge: Any, request: str | None = None, reply: str | None = None) -> NRConfig:
+    """`config` with that server, which may be a dict.
+
+    Where it names no request or reply, it takes the one given here, or else the stream "obs" or "action",
+    which is added if it is new.
+    """
     if edge is None:
         return config
     edge = EdgeConfig(**edge) if isinstance(edge, Mapping) else edge
@@ -58,11 +62,12 @@ def with_edge(config: NRConfig, edge: Any, request: str = "obs", reply: str = "a
         raise ValueError("edge is given, but the config has one already: keep one of the two")
     known = {stream.name for stream in config.streams}
     streams = list(config.streams)
-    if edge.request is None and request not in known:
-        streams.append(StreamConfig(request))
-    if edge.reply is None and reply not in known:
-        streams.append(StreamConfig(reply, direction="downlink"))
-    edge = replace(edge, request=edge.request or request, reply=edge.reply or reply)
+    request, reply = edge.request or request, edge.reply or reply
+    if request is None and "obs" not in known:
+        streams.append(StreamConfig("obs"))
+    if reply is None and "action" not in known:
+        streams.append(StreamConfig("action", direction="downlink"))
+    edge = replace(edge, request=request or "obs", reply=reply or "action")
     return replace(config, streams=tuple(streams), edge=edge)
 
 
