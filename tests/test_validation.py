@@ -1,10 +1,10 @@
 """The engine against the reference data in tools/data."""
 
-import re
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
+from published import figures, table_rows
 from replay import (
     REAL_STACKS,
     replay_legacy,
@@ -17,19 +17,7 @@ from replay import (
 
 from net_core import presets
 
-PAGE = (Path(__file__).parents[1] / "docs/validation.md").read_text(encoding="utf-8")
-
-
-def published(heading):
-    """The cells of each row of the first table under this heading."""
-    table = re.search(r"(^\|.*\n)+", PAGE.split(f"## {heading}\n")[1], re.MULTILINE)[0]
-    return [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]]
-
-
-def figures(*cells):
-    """Their numbers, each to within a fifth, or else to its rounding."""
-    numbers = re.findall(r"-?[\d.]+", " ".join(cells).replace("−", "-"))
-    return [pytest.approx(float(x), rel=0.2, abs=0.5 / 10 ** len(x.partition(".")[2])) for x in numbers]
+published = partial(table_rows, "validation.md")
 
 
 @pytest.mark.parametrize("robots", [1, 4, 16])
