@@ -1,4 +1,4 @@
-"""The cases, seeds and budgets of both experiments. They were fixed before the first run.
+"""The cases, seeds and budgets of both experiments. All but `RERUNS` were fixed before the first run.
 
 Cases were chosen by their offered load over the link's nominal rate, and budgets by what ns-3 costs.
 """
@@ -59,6 +59,10 @@ EPISODES = {REMOTE: range(100, 104), HAZARD: range(100, 103), REACHER: range(100
 REPEATS = 8
 PROBES = 200  # in the log of one robot alone, at the case's rate and sizes
 REACHER_GAINS = 0.18, 0.05  # of its controller, for each radian and each radian a second
+
+# Further network seeds on ns-3, for the two tasks that WIFI ranked below the bar. They are reported apart.
+RERUNS = {x: 4 for x in CASES if x.task == REACHER}
+RERUNS |= {x: 2 for x in CASES if x.task == HAZARD and x.mcs is not None}  # the others are not congested
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,18 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
-from evidence.plan import CASES, EPISODES, HAZARD, PROBES, REACHER, REACHER_GAINS, REMOTE, REPEATS, Case
+from evidence.plan import (
+    CASES,
+    EPISODES,
+    HAZARD,
+    PROBES,
+    REACHER,
+    REACHER_GAINS,
+    REMOTE,
+    REPEATS,
+    RERUNS,
+    Case,
+)
 from evidence.shared import at_rate, kept, live_ns3, make_parser, markdown, play, seed_network, with_interval
 from fleet_envs._learn.files import write_json
 from fleet_envs._results.statistics import mean_of
@@ -28,7 +39,7 @@ PREDICTIONS = {"off": "No network", "TRACE": "`TRACE`", "WIFI": "`WIFI`"}
 REPLY_BYTES = {REMOTE: COMMAND_BYTES, HAZARD: WARNING_BYTES, REACHER: 8}
 ARM_M = 0.1, 0.11  # Reacher's two links
 
-Result = dict[str, Any]  # a case's fields, and by network the return in each episode
+Result = dict[str, Any]  # a case's fields, and returns: on "ns-3" [episodes], and elsewhere [seeds, episodes]
 
 
 def reach(observation: np.ndarray) -> np.ndarray:
@@ -49,17 +60,22 @@ def config_of(case: Case, level: str, trace: Trace | None = None) -> NRConfig:
 
 
 def returns(
-    case: Case, level: str, episodes: Sequence[int], trace: Trace | None = None, server: str | None = None
+    case: Case,
+    level: str,
+    episodes: Sequence[int],
+    trace: Trace | None = None,
+    server: str | None = None,
+    repeat: int = 0,
 ) -> list[float]:
     options = {"level": level, "config": config_of(case, level, trace), "server": server}
     if case.task != REACHER:
         task = make_task(case.task, case.robots)
         policy = at_rate(task.scripted_policy, case.rate_hz * task.control_step_ms / 1000)
-        return play(case.task, [policy], episodes, num_robots=case.robots, **options)[0]["return"]
+        return play(case.task, [policy], episodes, repeat, num_robots=case.robots, **options)[0]["return"]
     options |= {"other_robots": case.robots - 1, "obs_bytes": case.size_bytes, "distance_m": case.distance_m}
     with closing(VectorNetworkWrapper(gymnasium.make_vec(REACHER, len(episodes)), **options)) as envs:
         observation, total = envs.reset(seed=[*episodes])[0], np.zeros(len(episodes))
-        seed_network(envs.net, episodes)
+        seed_network(envs.net, episodes, repeat)
         for _ in range(gymnasium.spec(REACHER).max_episode_steps):
             observation, reward, *_ = envs.step(reach(observation))
             total += reward
@@ -92,13 +108,20 @@ def round_trips_ms(case: Case, server: str) -> list[float | None]:
 
 def measure(case: Case, folder: Path, ns3: Callable[[], str]) -> Result:
     episodes, folder = [*EPISODES[case.task]], folder / case.name
-    result = {"ns-3": kept(folder / "ns-3.json", lambda: returns(case, "WIFI", episodes, server=ns3()))}
+
+    def on_ns3(repeat: int = 0) -> list[float]:
+        return returns(case, "WIFI", episodes, server=ns3(), repeat=repeat)
+
+    result = {"ns-3": kept(folder / "ns-3.json", on_ns3)}
     log_ms = kept(folder / "log.json", lambda: round_trips_ms(case, ns3()))
     trace = Trace(interval_s=1 / case.rate_hz, delay_ms=np.array(log_ms, float) / 2)
     for level in PREDICTIONS:
         repeats = 1 if level == "off" else REPEATS
         predict = partial(returns, case, level, episodes * repeats, trace if level == "TRACE" else None)
-        result[level] = np.reshape(kept(folder / f"{level}.json", predict), (repeats, -1)).mean(0).tolist()
+        result[level] = np.reshape(kept(folder / f"{level}.json", predict), (repeats, -1)).tolist()
+    for repeat in range(1, 1 + RERUNS.get(case, 0)):
+        again = partial(on_ns3, repeat)
+        result.setdefault("ns-3 again", []).append(kept(folder / f"ns-3-again{repeat}.json", again))
     return case._asdict() | result
 
 
@@ -117,6 +140,14 @@ def misses(results: Sequence[Result], level: str) -> np.ndarray:
     )
 
 
+def spearman(results: Sequence[Result], task: str, level: str) -> float | None:
+    """Of that task's mean returns with ns-3's. None if the prediction is the same in every case."""
+    truth, predicted = (
+        np.round([np.mean(x[name]) for x in results if x["task"] == task], 4) for name in ("ns-3", level)
+    )
+    return spearmanr(truth, predicted).statistic if np.ptp(predicted) else None
+
+
 def summary_table(results: Sequence[Result]) -> str:
     error = {level: 100 * errors(results, level) for level in PREDICTIONS}
     baseline = min(("off", "TRACE"), key=lambda level: np.median(error[level]))
@@ -131,11 +162,31 @@ def summary_table(results: Sequence[Result]) -> str:
     rows.append(["Largest error (%)", *(f"{x.max():.1f}" for x in error.values())])
     rows.append(["Cases outside ns-3's interval", *(str(misses(results, x).sum()) for x in PREDICTIONS)])
     for task in dict.fromkeys(tasks):
-        truth, *predicted = (
-            [np.mean(x[name]) for x in results if x["task"] == task] for name in ("ns-3", *PREDICTIONS)
+        ranks = (spearman(results, task, level) for level in PREDICTIONS)
+        rows.append(
+            [f"Spearman correlation: {task}", *("all tied" if x is None else f"{x:.2f}" for x in ranks)]
         )
-        ranks = (f"{spearmanr(truth, x).statistic:.2f}" if np.ptp(x) else "all tied" for x in predicted)
-        rows.append([f"Spearman correlation: {task}", *ranks])
+    return markdown(rows)
+
+
+def chance_table(results: Sequence[Result]) -> str:
+    """What ns-3's own draws do to WIFI's ranking."""
+    pooled = [x | {"ns-3": np.mean([x["ns-3"], *x.get("ns-3 again", ())], 0)} for x in results]
+    each_as_truth = [
+        [x | {"ns-3": x["WIFI"][seed], "WIFI": np.delete(x["WIFI"], seed, 0)} for x in results]
+        for seed in range(REPEATS)
+    ]
+    rows = [
+        ["`WIFI`", "Spearman", "Against its own seeds", "With more of ns-3", "Largest error (%)", "With more"]
+    ]
+    for task in dict.fromkeys(x["task"] for x in results):
+        own = [spearman(x, task, "WIFI") for x in each_as_truth]
+        chosen = [x["task"] == task for x in results]
+        ranks = [f"{spearman(x, task, 'WIFI'):.2f}" for x in (results, pooled)]
+        largest = [f"{100 * errors(x, 'WIFI')[chosen].max():.1f}" for x in (results, pooled)]
+        if not any("ns-3 again" in x for x in results if x["task"] == task):
+            ranks[1] = largest[1] = ""
+        rows.append([task, ranks[0], f"{min(own):.2f} to {max(own):.2f}", ranks[1], *largest])
     return markdown(rows)
 
 
@@ -152,7 +203,7 @@ def case_table(results: Sequence[Result]) -> str:
 
 
 def tables(results: Sequence[Result]) -> list[str]:
-    return [summary_table(results), case_table(results)]
+    return [summary_table(results), case_table(results), chance_table(results)]
 
 
 def main() -> None:

@@ -38,20 +38,22 @@ def at_rate(act: Act, share: float) -> Act:
     return fixed
 
 
-def seed_network(net: NetModule, episodes: Sequence[int]) -> None:
-    """Give each environment's network a seed of its own, apart from its episode's."""
+def seed_network(net: NetModule, episodes: Sequence[int], repeat: int = 0) -> None:
+    """Give each environment's network a seed of its own: an episode's next, from its `repeat` on."""
     for env, episode in enumerate(episodes):
-        net.reset([env], seed=NETWORK_SEED * (1 + episodes[:env].count(episode)) + episode)
+        net.reset([env], seed=NETWORK_SEED * (1 + repeat + episodes[:env].count(episode)) + episode)
 
 
 @torch.inference_mode()
-def play(task_id: str, policies: Sequence[Act], episodes: Sequence[int], **options: Any) -> list[dict]:
+def play(
+    task_id: str, policies: Sequence[Act], episodes: Sequence[int], repeat: int = 0, **options: Any
+) -> list[dict]:
     """Each policy's return and headline in each episode. `options` are `KinematicFleet`'s."""
     fleet = KinematicFleet(task_id, len(policies) * len(episodes), **options)
     with closing(fleet.net):
         fleet.seed(dict(enumerate([*episodes] * len(policies))))
         fleet.reset(fleet.net.env_mask(None))
-        seed_network(fleet.net, [*episodes] * len(policies))
+        seed_network(fleet.net, [*episodes] * len(policies), repeat)
         totals = torch.zeros(2, fleet.num_envs, dtype=torch.float64, device=fleet.device)
         for _ in range(steps := fleet.task.episode_steps):
             seen = fleet.observe().split(len(episodes))
