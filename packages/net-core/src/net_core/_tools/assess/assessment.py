@@ -3,10 +3,10 @@
 import json
 import os
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from net_core._storage.revisions import package_version
 from net_core._tools.assess.evidence import Evidence
 from net_core._tools.assess.floor import Floor
 from net_core._tools.assess.page import page
@@ -60,7 +60,7 @@ class Assessment:
             design["sizes"] = [{"robots": size, "verdict": worst(x)} for size, x in by_size.items()]
             design["largest_fleet"] = max((n for n, x in by_size.items() if worst(x) == "met"), default=None)
         verdict = worst([row["verdict"] for row in rows])
-        report = {"format": FORMAT, "version": version("net-core"), "verdict": verdict, "configs": designs}
+        report = {"format": FORMAT, "version": package_version(), "verdict": verdict, "configs": designs}
         report |= {"settings": settings, "results": rows, "details": [x.detail for x in cases]}
         return cls(rows, {x["name"]: x["largest_fleet"] for x in designs}, verdict, report)
 
