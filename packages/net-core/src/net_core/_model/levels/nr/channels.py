@@ -135,6 +135,13 @@ class Channels:
         self._streams[n].queue.receive(self._whole(n), arrival_us)
         return self._rlcs[n].attend(slot)
 
+    def prepare(self, slot: Slot) -> Value:
+        """Before a step's first slot: count the backlogs, and return when `expire` is first due."""
+        due_us = []
+        for n, rlc in enumerate(self._rlcs):
+            due_us += [rlc.attend(slot), rlc.discard_us(self._whole(n))]
+        return reduce(minimum, [time_us for time_us in due_us if time_us is not None])
+
     def expire(self, slot: Slot, arrival_us: Value) -> Value:
         """Discard what has expired, and deliver what waited behind it. Returns when this is next due."""
         k, discarded = self._k, self._k.var(False)
@@ -146,7 +153,7 @@ class Channels:
         for _ in k.when(discarded):
             self._harq.discard(slot, floors)
         timers_us = [self._deliver(n, slot, arrival_us) for n in range(len(self._rlcs))]
-        due_us = [*timers_us, *(rlc.discard_us(slot) for rlc in self._rlcs)]
+        due_us = [*timers_us, *(rlc.discard_us(None) for rlc in self._rlcs)]
         for _ in k.when(discarded):
             for demand, backlog_bytes in zip(self._demands, self._backlogs_bytes(), strict=True):
                 demand.limit(backlog_bytes)

@@ -95,7 +95,7 @@ class StrandingRlc:
     def whole(self, decoded: Value) -> Value:
         return decoded
 
-    def discard_us(self, slot: Slot) -> None:
+    def discard_us(self, whole: Value | None) -> None:
         pass
 
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:

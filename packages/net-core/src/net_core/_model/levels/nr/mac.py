@@ -59,9 +59,13 @@ class Mac:
             direction.parameters["latency_ms" if direction.uplink else "dl_latency_ms"]
         )
         self.wake_us = k.var(0)  # when `attend` must next run for this robot
+        self.is_steady = attachment is None and config.phy.outage_rate_hz is None and not config.compatibility
 
     def step(self) -> None:
         direction = self.direction
+        if self.is_steady:  # which spares most robots an `attend`
+            self.connection.follow(self.frame.upcoming())
+            self.wake_us.set(self.channels.prepare(self.frame.upcoming()))
         for slot in self.frame.slots():
             self.slot(slot)
         self.usage.close()
@@ -157,12 +161,12 @@ class Mac:
         self.usage.block(slot, prbs, is_retry, decoded)
 
     def attend(self, slot: Slot) -> None:
-        """Rare events: a step's first slot, handovers, outages, background bursts, expiry, RLC's timer."""
+        """Rare events: handovers, outages, background bursts, expiry, RLC's timer."""
         for _ in self.connection.changes(slot):
             self.channels.restart(slot)
             self.adaptation.restart()
             self.usage.leave_cell()
-        due_us = [self.connection.follow(slot)]
+        due_us = [None if self.is_steady else self.connection.follow(slot)]
         if self.background is not None:
             self.background.arrive(slot.start_us)
             due_us.append(self.background.due_us)

@@ -100,9 +100,10 @@ class Rlc:
             return decoded
         return where(self._gap_bytes > 0, earlier(decoded, self._gap_start), decoded)
 
-    def discard_us(self, slot: Slot) -> Value:
-        """When the next message will expire."""
-        return self._queue.next_expiry_us()
+    def discard_us(self, whole: Value | None) -> Value:
+        """When the next message will expire. With `whole`, at once if expired bytes are left to discard."""
+        due_us = self._queue.next_expiry_us()
+        return due_us if whole is None else where(self._expired - whole > 0, 0, due_us)
 
     def discards(self, slot: Slot, whole: Value) -> Iterator[Value]:
         """Run the body where bytes have expired undelivered, with the offset up to which they have."""
