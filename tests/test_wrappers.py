@@ -138,6 +138,15 @@ def test_the_wrappers_that_take_a_seed_give_the_same_episode():
             assert_array_equal(seen[key], expected[key], f"{kind}: {key}")
 
 
+@pytest.mark.parametrize("kind", ["gymnasium", "playground"])
+def test_observed_ages_and_a_chunks_start_ride_with_the_payloads(kind):
+    seen = play(kind, "L0", fixed(35), action_chunk=6, observe_ages="camera", default_action=[-1.0])
+    assert_array_equal(seen["joints"], lagged(kind, T, 2))
+    assert_array_equal(seen["camera"], T < 2)  # now its last number is `obs_empty`
+    assert_array_equal(seen["applied"], [-1, -1, 102, 203, *(100 * (T[4:] - 1) + 4)])
+    assert_allclose(seen["round_trip_s"][-1], 0.075, 1e-5)
+
+
 def test_a_fast_streams_queue_grows_to_hold_a_long_delay():
     net = play("gymnasium", "L0", fixed(250, replace(JOINTS, rate_hz=150), CAMERA), action_chunk=6)["net"]
     assert net.counters()["joints/delivered"].all() and not net.counters()["joints/refused"].any()

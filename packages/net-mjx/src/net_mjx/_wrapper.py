@@ -110,6 +110,7 @@ class NetworkWrapper:
         self._net = Network(link.level, link.num_robots, link.config, backend=backend, messages=True)
         link.try_load(torch_device(jax.local_devices()[0]), backend, moving=position_fn is not None)
         self.action_size = env.action_size * int(action_chunk or 1)
+        self._fixed = link.post(link.read(link.init()), obs, jnp.zeros(self.action_size))[1]
         if observe_ages:
             seen = jax.eval_shape(lambda: self._seen(link.read(link.init()), obs))
             self.observation_size = (
@@ -126,7 +127,7 @@ class NetworkWrapper:
         seed = jax.random.bits(jax.random.fold_in(key, 1), (), jnp.uint32).view(jnp.int32)
         link = self._link.reset(self._link.init(), jnp.bool_(True), seed)
         own = {"network": self._net.init(key), "link": link, "first": (progress(state), state.obs)}
-        return self._as_seen(state, own)
+        return self._as_seen(state, own | {"inputs": self._fixed})
 
     def step(self, state: Any, action: jax.Array) -> Any:
         own, link, action = state.info[_KEY], self._link, jnp.asarray(action)
@@ -141,6 +142,10 @@ class NetworkWrapper:
         posts, inputs = link.post(held, obs, action, position_m)
         own = own | {"link": held.state}
         if not link.instant:
+            # An input that never changes comes from the state, or XLA would broadcast it in every step.
+            inputs = {
+                name: own["inputs"][name] if x is self._fixed[name] else x for name, x in inputs.items()
+            }
             network, outputs = self._net.step(own["network"], reset=restarted, **inputs)
             own |= {"network": network, "link": link.deliver(held, posts, outputs)}
         return self._as_seen(self.env.step(state, link.act(held, action)), own)

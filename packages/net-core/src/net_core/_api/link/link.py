@@ -9,6 +9,7 @@ import numpy as np
 from net_core._api.link.cell import MAX_ROBOTS, Cell, Crowd, Drawn, next_key, plan_loads
 from net_core._api.link.layout import Arrays, Layout, Parts, cast, leaves_of
 from net_core._api.link.overload import Traffic, Watch
+from net_core._api.link.paired import PairedCourier
 from net_core._api.link.routing import Routes, deepened, prefix, with_edge, with_period
 from net_core._api.mail.courier import Courier
 from net_core._api.mail.payloads import Array, Mail, widen
@@ -190,7 +191,11 @@ class Link:
         shape, agents = self._arrays.shape, np.arange(self._agents)
         hears = np.array([np.delete(agents, agent) for agent in agents]) if self._on_board else None
         self._hears = None if hears is None else arrays.constant(hears)
-        self._courier = Courier(xp, config, shape, examples, hears, **place)
+        self._courier: Courier | PairedCourier = (
+            PairedCourier(arrays, config, examples)
+            if PairedCourier.suits(arrays, examples)
+            else Courier(xp, config, shape, examples, hears, **place)
+        )
         self._one_byte = arrays.constant(np.int32(1), shape)
         self._always = arrays.constant(True, shape)
         self._grid = arrays.grid(shape)
