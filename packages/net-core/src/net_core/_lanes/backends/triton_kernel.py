@@ -97,7 +97,7 @@ def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any 
     """Compile for `target`, or for the current device. Contraction is off, so floats round as on the CPU."""
     source = ASTSource(_define(kernel_source(program, num_robots, tiling)), parameters(program))
     options = {"num_warps": tiling.warps, "num_stages": 1, "enable_fp_fusion": False}
-    options["maxnreg"] = tiling.max_registers
+    options |= {"maxnreg": tiling.max_registers, "sanitize_overflow": False}  # whose checks are slow to build
     with _without_coalescing():
         return triton.compile(source, target=target, options=options)
 
