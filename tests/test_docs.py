@@ -4,6 +4,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import build_docs
 import field_tables
 import pytest
 
@@ -46,6 +47,16 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
+
+
+def test_each_page_is_in_one_part_of_the_manual():
+    listed = [ROOT / page for pages in build_docs.contents().values() for page in pages]
+    assert sorted(listed) == sorted(ROOT.glob("docs/**/*.md"))
+
+
+def test_the_quoted_level_is_the_examples():
+    (quoted,) = re.findall(r"^```py\n(.*?)^```", text(ROOT / "docs/tutorials/level.md"), re.M | re.S)
+    assert quoted in text(ROOT / "examples/own_level.py")
 
 
 def test_the_site_reads_the_same_in_toml(tmp_path):

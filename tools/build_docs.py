@@ -17,27 +17,32 @@ from public_api import ROOT
 
 BUILD = ROOT / "build"
 PAGES = BUILD / "pages"
+README = Path("README.md")
 API = Path("docs/api.md")
 
 
-def links(page: Path) -> list[Path]:
-    """The files of the repository that a page links to."""
-    text = (ROOT / page).read_text(encoding="utf-8")
+def links(page: Path, text: str) -> list[Path]:
+    """The files of the repository that this text of a page links to."""
     paths = (os.path.normpath(page.parent / path) for path in re.findall(r"\]\(([^)#:]+)[)#]", text))
     return [Path(path) for path in paths if (ROOT / path).is_file() and not path.startswith("..")]
 
 
-def gather() -> list[Path]:
-    """Copy the pages and all that they link to. Returns the pages, in the order of the README's table."""
-    readme = Path("README.md")
-    found = [path.relative_to(ROOT) for path in sorted(ROOT.glob("docs/**/*.md"))]
-    files = list(dict.fromkeys([readme, *reversed(dict.fromkeys(reversed(links(readme)))), *found]))
+def contents() -> dict[str, list[Path]]:
+    """The parts of the manual and their pages, as the README lists them."""
+    manual = (ROOT / README).read_text(encoding="utf-8").partition("\n## Manual\n")[2]
+    tables = re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", manual, re.M)
+    return {title: links(README, table) for title, table in tables}
+
+
+def gather() -> None:
+    """Copy the README, and all that can be reached from it."""
+    files = [README]
     for file in files:  # which grows
         (PAGES / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(ROOT / file, PAGES / file)
         if file.suffix == ".md":
-            files += [path for path in dict.fromkeys(links(file)) if path not in files]
-    return [file for file in files if file.suffix == ".md"]
+            linked = links(file, (ROOT / file).read_text(encoding="utf-8"))
+            files += [path for path in dict.fromkeys(linked) if path not in files]
 
 
 def write_reference() -> list[Path]:
@@ -65,10 +70,11 @@ def write_reference() -> list[Path]:
 
 def main() -> None:
     shutil.rmtree(PAGES, ignore_errors=True)
-    manual = [page.as_posix() for page in gather() if page.parts[0] == "docs" and page != API]
-    reference = [page.as_posix() for page in (API, *write_reference())]
+    gather()
+    parts = contents() | {"Modules": write_reference()}
     config = tomllib.loads((ROOT / "docs/zensical.toml").read_text(encoding="utf-8"))["project"]
-    config["nav"] = [{"Home": "README.md"}, {"Manual": manual}, {"Reference": reference}]
+    config["nav"] = [{"Home": README.name}]
+    config["nav"] += [{title: [page.as_posix() for page in pages]} for title, pages in parts.items()]
     sources = [str(path) for path in ROOT.glob("packages/*/src")]
     config["plugins"]["mkdocstrings"]["handlers"]["python"]["paths"] = sources
     (BUILD / "mkdocs.yml").write_text(json.dumps(config), encoding="utf-8")

@@ -1,6 +1,6 @@
 """Trains Stable-Baselines3's PPO on CartPole with and without the network, and tests both over a loaded cell.
 
-Draws the plot of docs/gymnasium.md and prints its figures. Needs stable-baselines3, scipy and matplotlib.
+Draws the plot of docs/baselines.md and prints its figures. Needs stable-baselines3, scipy and matplotlib.
 """
 
 import argparse
