@@ -40,8 +40,7 @@ PINS = re.findall(r"^net-\w+ @ .*", (ROOT / "docs/install.md").read_text(encodin
 @pytest.fixture(scope="module")
 def taken_from_index(hollow_clone, git, tmp_path_factory):
     clone, index = hollow_clone(tmp_path_factory.mktemp("clone")), tmp_path_factory.mktemp("index")
-    for pin in PINS:
-        git(clone, "tag", re.search(r"@([\w.-]+)#", pin)[1])
+    commit = git(clone, "rev-parse", "HEAD").strip()
     for name in PACKAGES:
         with contextlib.chdir(clone / "packages" / name):
             stem, version, *_ = hatchling.build.build_wheel(str(clone / "dist")).split("-")
@@ -55,7 +54,8 @@ def taken_from_index(hollow_clone, git, tmp_path_factory):
         (index / name / "index.html").write_text("".join(links))
 
     def install(line):
-        line = re.sub(r"-[dw] dist ", "", line.replace(URL, f"git+file://localhost{clone}"))
+        line = line.replace(URL, f"git+file://localhost{clone}").replace("@COMMIT#", f"@{commit}#")
+        line = re.sub(r"-[dw] dist ", "", line)
         words = [x for word in shlex.split(line) for x in sorted(glob.glob(word, root_dir=clone)) or [word]]
         command = [sys.executable, "-m", "pip", "--isolated", "install", "--index-url", index.as_uri()]
         command += ["--dry-run", "--ignore-installed", "--no-build-isolation", "-q", "--report", "-"]

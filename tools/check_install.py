@@ -1,9 +1,10 @@
 """Installs and runs the packages as a user would, each case in a clean environment outside the checkout.
 
 The case "mjx" installs fleet-envs[mjx] from wheels, and runs and trains a copy of examples/own_task.py. "git"
-installs the same from this repository's last commit, and trains the default task. A package's name installs
-it alone and runs its README. Versions come from locks/install.txt, which has the newest JAX, Brax and
-MuJoCo that were allowed when it was refreshed.
+installs the same from this repository's last commit, and trains the default task. "examples" installs every
+wheel, runs each program of examples/ and assesses each plan there. A package's name installs it alone and
+runs its README. Versions come from locks/install.txt, which has the newest JAX, Brax and MuJoCo that were
+allowed when it was refreshed.
 """
 
 import argparse
@@ -21,9 +22,11 @@ from pathlib import Path
 
 from release import PACKAGES, ROOT, build
 
-CASES = ["mjx", "git", *PACKAGES]
+CASES = ["mjx", "git", "examples", *PACKAGES]
+REQUIREMENTS = {"mjx": ["fleet-envs[mjx]"], "examples": ["fleet-envs[mjx]", *PACKAGES]}
 LOCK = ROOT / "locks/install.txt"
 MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
+TINY_ASSESSMENT = "--robots 4 --episodes 1 --episode-s 1 --warm-up-s 0.2"
 OWN_TASK = "own_task:Patrol"
 
 
@@ -64,19 +67,32 @@ def run_readme(folder: Path, scripts: Path, name: str) -> None:
     run(folder, scripts / "python", "example.py")
 
 
+def run_examples(folder: Path, scripts: Path) -> None:
+    examples = Path(shutil.copytree(ROOT / "examples", folder / "examples"))
+    for program in sorted(examples.glob("*.py")):
+        run(folder, scripts / "python", program.relative_to(folder))
+    for plan in sorted(examples.glob("*.toml")):
+        options = [*TINY_ASSESSMENT.split(), "--out", plan.stem]
+        run(folder, scripts / "net-core", "assess", plan.relative_to(folder), *options)
+        if not (folder / plan.stem / "report.html").is_file():
+            sys.exit(f"The assessment of {plan.name} left no report.")
+
+
 def check(case: str, work: Path) -> None:
     if case == "git":
         source = [f"fleetnet[mjx] @ git+{ROOT.as_uri().replace('file://', 'file://localhost')}"]
     else:
         if not (work / "dist").exists():
             fill_dist(work)
-        source = ["--no-index", "--find-links", "../dist", "fleet-envs[mjx]" if case == "mjx" else case]
+        source = ["--no-index", "--find-links", "../dist", *REQUIREMENTS.get(case, [case])]
     with tempfile.TemporaryDirectory(dir=work) as temporary:
         folder, scripts = Path(temporary), Path(temporary, "venv/bin")
         venv.create(scripts.parent, symlinks=True)
         pip(folder, scripts / "python", "install", "--no-compile", *source)
         if case in PACKAGES:
             run_readme(folder, scripts, case)
+        elif case == "examples":
+            run_examples(folder, scripts)
         elif case == "git":
             train(folder, scripts)
         else:

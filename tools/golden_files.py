@@ -1,10 +1,10 @@
-"""Writes the golden files of the present file format and protocol, where they are missing.
+"""Writes those golden files of the present format, protocol and model revisions that are missing.
 
-Run it once after raising a version, and commit the new files. The tests open every file in that folder. Those
-of earlier versions stand for what users have stored, and never change.
+Run it once after raising one of them, and commit the new files. The tests open every file in that folder.
+Those of earlier versions stand for what users have stored, and never change.
 
-While the present versions and L2's revision are not released, `--unreleased` writes their files again, and
-that revision's digests.
+While a level's revision is not released, `--unreleased LEVEL` writes its digests again. With L2, the default,
+it also replaces the files of the present format and protocol, which must not be released either.
 """
 
 import argparse
@@ -157,8 +157,10 @@ def converse(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--unreleased", action="store_true", help="replace the present versions' files")
-    again, protocol = parser.parse_args().unreleased, Engine.protocol
+    parser.add_argument("--unreleased", nargs="*", metavar="LEVEL", help="replace these levels' files")
+    given, protocol = parser.parse_args().unreleased, Engine.protocol
+    again = [] if given is None else given or ["L2"]
+    subprocess.run([sys.executable, DIGESTS, *again], check=True)
     writers = {
         f"mjx-{FORMAT}-{protocol}.rec": lambda path: record_in_mjx(path, "L2", NEWEST, 12),
         f"torch-{FORMAT}-{protocol}.rec": record_in_torch,
@@ -168,10 +170,9 @@ def main() -> None:
         "defaults.toml": lambda path: save_config(path, NRConfig()),
     }
     FOLDER.mkdir(exist_ok=True)
-    if again:
+    if "L2" in again:
         for path in (*FOLDER.glob(f"*-{FORMAT}-{protocol}.*"), *FOLDER.glob(f"con*-{protocol}.*")):
             path.unlink()
-        subprocess.run([sys.executable, DIGESTS], check=True)
     for name, write in writers.items():
         if not (FOLDER / name).exists():
             write(FOLDER / name)

@@ -6,6 +6,7 @@ import digests
 import pytest
 from released import CONFIG, FOLDER
 
+from net_core import LEVELS
 from net_wire import RecordingReader
 
 # Made by release 0.2.0, but for L0DR. L0 loses nothing here, so its revision 1 changes no bit.
@@ -25,9 +26,14 @@ def test_a_lone_cell_keeps_its_bits(traffic, level):
     assert digests.digest(level, CONFIG, traffic, released.outputs, released.state) == DIGESTS[level]
 
 
-@pytest.mark.parametrize("name", digests.CONFIGS)
-def test_l2_keeps_the_bits_of_its_revision(traffic, name):
-    """Raise the revision if it is released. If not, run `tools/golden_files.py --unreleased`."""
-    stored = json.loads(digests.PATH.read_text())[name]
-    config = digests.CONFIGS[name]
-    assert digests.digest("L2", config, traffic, stored["outputs"], stored["fields"]) == stored["digest"]
+@pytest.mark.parametrize(
+    ("level", "name"), [(x, name) for x in digests.CONFIGS for name in digests.CONFIGS[x]]
+)
+def test_a_level_keeps_the_bits_of_its_revision(traffic, level, name):
+    """Raise the revision if it is released. If not, run `tools/golden_files.py --unreleased LEVEL`."""
+    stored, config = json.loads(digests.path(level).read_text())[name], digests.CONFIGS[level][name]
+    assert digests.digest(level, config, traffic, stored["outputs"], stored["fields"]) == stored["digest"]
+
+
+def test_every_level_has_a_digest():
+    assert {*DIGESTS, *digests.CONFIGS} == set(LEVELS) - {"off"}
