@@ -25,13 +25,17 @@ def announce(args: Namespace, simulator: Simulator) -> dict[str, Any]:
     return {"options": vars(args), **simulator.facts}
 
 
+def score(setup: Setup, policy_name: str, episodes: Episodes) -> str:
+    headline = setup.task.headline
+    figure = f"{headline.name} {episodes.headlines.mean():.3g} {headline.unit}".rstrip()
+    return f"{policy_name}: return {episodes.returns.mean():.1f}, {figure}"
+
+
 def figures(setup: Setup, policy_name: str, episodes: Episodes, facts: dict[str, Any], folder: Path) -> str:
-    """Write and print the figures, before any picture can fail. Returns the return, in words."""
-    numbers, headline = summary(episodes), setup.task.headline
-    result = f"{policy_name}: return {numbers['return']:.1f}"
+    """Write and print the figures, before any picture can fail. Returns the score, in words."""
+    numbers, result = summary(episodes), score(setup, policy_name, episodes)
     write_json(folder / "summary.json", facts | numbers)
     print(result)
-    print(f"{headline.name}: {numbers['headline']:.3g} {headline.unit}")
     for name, log in episodes.logs.items():
         prefix, label = log.prefix, f"{name} " * (name != "uplink")
         print(f"{label}messages: {_by_fate(numbers[f'{prefix}messages'])}")

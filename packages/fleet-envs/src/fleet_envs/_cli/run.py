@@ -24,7 +24,7 @@ def main(args: Namespace) -> None:
                 episodes = simulator.evaluate(policy, bar.update)
         name = options.policy_name(args)
         result = report.figures(setup, name, episodes, facts, folder)
-        draw_fleet(setup, episodes, f"{report.describe(args)}, {result}", folder / "fleet.png")
+        draw_fleet(setup, episodes, f"{report.describe(args)}\n{result}", folder / "fleet.png")
         report.list_files(folder)
         if args.animation is not None:
             write_animation(setup, episodes, f"{report.describe(args)}, {name}", args.animation)

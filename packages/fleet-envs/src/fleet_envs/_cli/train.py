@@ -165,7 +165,8 @@ def _train(
     )
     with closing(Curve(folder, first)) as curve, bar:
         started_s = time.monotonic() - (curve.rows[-1]["wall_s"] if curve.rows else 0)
-        scripted = float(simulator.evaluate(None).returns.mean()) if args.evals else None
+        baseline = simulator.evaluate(None) if args.evals else None
+        scripted = None if baseline is None else float(baseline.returns.mean())
 
         def on_round(done: Round) -> None:
             nonlocal episodes
@@ -181,15 +182,17 @@ def _train(
                 bar.set_postfix_str(f"return {row['return']:.1f}, scripted {scripted:.1f}", refresh=False)
             env_steps, wall_s = done.checkpoint.env_steps, round(time.monotonic() - started_s, 1)
             curve.add({"env_steps": env_steps, "wall_s": wall_s, **row}, scripted)
-            bar.set_description("train")
+            bar.set_description("train" if env_steps > first else "first round", refresh=env_steps == first)
             bar.update(env_steps - bar.n)
 
         simulator.train(on_round)
-    if episodes is not None and scripted is not None:
-        print(f"scripted policy: return {scripted:.1f}")
+    if episodes is not None and baseline is not None and scripted is not None:
+        print(to_beat := report.score(setup, "scripted policy", baseline))
         result = report.figures(
             setup, "trained policy", episodes, facts | {"scripted_return": scripted}, folder
         )
         draw_curve(curve.rows, scripted, report.describe(args), folder / "curve.png")
-        draw_fleet(setup, episodes, f"{report.describe(args)}, {result}", folder / "fleet.png")
+        draw_fleet(
+            setup, episodes, f"{report.describe(args)}\n{result}; {to_beat}", folder / "fleet.png", baseline
+        )
     report.list_files(folder)

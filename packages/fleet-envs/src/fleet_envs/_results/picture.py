@@ -13,7 +13,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch, Rectangle
-from matplotlib.ticker import EngFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, StrMethodFormatter
 
 from fleet_envs._results.episodes import Episodes
 from fleet_envs._results.setup import Setup
@@ -40,13 +40,18 @@ STYLE: Any = {
 
 
 @rc_context(STYLE)
-def draw_fleet(setup: Setup, episodes: Episodes, title: str, path: Path) -> None:
-    """The first episode's arena, beside the delays and the age of information of all episodes."""
-    figure = Figure(figsize=(12, 6.4), layout="constrained")
+def draw_fleet(
+    setup: Setup, episodes: Episodes, title: str, path: Path, scripted: Episodes | None = None
+) -> None:
+    """The first episode's arena, beside the delays and the age of information of all episodes.
+
+    The delays of `scripted`, the scripted policy's episodes from the same starts, are drawn for comparison.
+    """
+    figure = Figure(figsize=(12, 6.8), layout="constrained")
     axes = figure.subplot_mosaic([["arena", "delay"], ["arena", "age"]], width_ratios=(1.05, 1))
     figure.suptitle(as_text(title), fontsize=13)
     _draw_arena(axes["arena"], setup, episodes)
-    _draw_delays(axes["delay"], episodes)
+    _draw_delays(axes["delay"], episodes, scripted)
     _draw_age(axes["age"], setup.task, episodes)
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=DPI, bbox_inches="tight")
@@ -64,6 +69,12 @@ def draw_curve(curve: Sequence[dict[str, float]], scripted_return: float, title:
     ax.plot(steps, mean, color=BLUE, marker="o", ms=4, label=f"PPO, with its 95% interval: {mean[-1]:.1f}")
     ax.fill_between(steps, mean - 1.96 * sem, mean + 1.96 * sem, color=BLUE, alpha=0.2, lw=0)
     ax.set(title=as_text(title), xlabel="environment steps", ylabel="evaluation return")
+    if (
+        mean.max() < 0 and mean.min() < 10 * scripted_return < 0
+    ):  # a cost, whose first rounds would dwarf the rest
+        ax.set_yscale("symlog", linthresh=-max(mean.max(), scripted_return) / 10, subs=range(2, 10))
+        ax.set_ylim(1.5 * mean.min(), max(mean.max(), scripted_return) / 1.5)
+        ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ax.xaxis.set_major_formatter(EngFormatter())
     ax.grid(axis="y", alpha=0.25)
     ax.legend(loc="lower right")
@@ -127,9 +138,10 @@ def base_stations_m(setup: Setup) -> np.ndarray:
     return np.array(setup.network.gnb_centres_m())[:, :2]
 
 
-def _age_norm(task: Task) -> LogNorm:
-    """From 1 to 100 control steps, in seconds."""
-    return LogNorm(task.control_step_ms / 1000, task.control_step_ms / 10)
+def _age_norm(task: Task, aoi_s: np.ndarray) -> LogNorm:
+    """In seconds, from 1 control step to 10, or to 100 if over 1% of these ages need it."""
+    step_s = task.control_step_ms / 1000
+    return LogNorm(step_s, step_s * (10 if np.percentile(aoi_s, 99) <= 10 * step_s else 100))
 
 
 def _draw_arena(ax: Axes, setup: Setup, episodes: Episodes) -> None:
@@ -139,8 +151,10 @@ def _draw_arena(ax: Axes, setup: Setup, episodes: Episodes) -> None:
     ax.scatter(x_m[-1], y_m[-1], s=40, c="white", edgecolors=INK, zorder=3)
     if episodes.logs:
         aoi_s = np.max([log.aoi_s[:, 0] for log in episodes.logs.values()], 0)
-        trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=_age_norm(setup.task), lw=0, zorder=2)
+        trails = ax.scatter(x_m, y_m, s=7, c=aoi_s, norm=_age_norm(setup.task, aoi_s), lw=0, zorder=2)
         bar = ax.figure.colorbar(trails, shrink=0.6, pad=0.01, format="%g", extend="max")
+        bar.set_ticks(LogLocator(subs=(1, 2, 5)))
+        bar.minorticks_off()
         bar.set_label("age of information along the path (s)")
     else:
         ax.plot(x_m, y_m, color=GREY)
@@ -161,7 +175,7 @@ def _draw_hazards(ax: Axes, scenes: Scene) -> list[Patch]:
     return [Patch(color=colour, alpha=0.3, lw=0, label=label) for colour, label in labels.items()]
 
 
-def _draw_delays(ax: Axes, episodes: Episodes) -> None:
+def _draw_delays(ax: Axes, episodes: Episodes, scripted: Episodes | None) -> None:
     logs = {direction: log for direction, log in episodes.logs.items() if log.delays_s.size}
     if not logs:
         note = "no message was delivered" if episodes.logs else "no network at this level"
@@ -169,14 +183,14 @@ def _draw_delays(ax: Axes, episodes: Episodes) -> None:
     percent = np.linspace(0, 100, 501)
     for direction, log in logs.items():
         delay_ms = 1000 * np.percentile(log.delays_s, percent)
-        median_ms, p95_ms = np.interp([50, 95], percent, delay_ms)
         delivered, offered = log.counts["delivered"].sum(), log.counts["offered"].sum()
-        label = (
-            f"{direction}: {delivered / offered:.0%} of {offered:,} delivered\n"
-            f"median {median_ms:,.0f} ms, 95% within {p95_ms:,.0f} ms"
-        )
+        label = f"{direction}: {delivered / offered:.1%} of {offered:,} delivered\n{_in_words(log.delays_s)}"
         ax.plot(delay_ms, percent, color=colour_of(episodes, direction), lw=2, label=label)
-        ax.plot([median_ms, p95_ms], [50, 95], "o", color=colour_of(episodes, direction))
+        ax.plot(np.interp([50, 95], percent, delay_ms), [50, 95], "o", color=colour_of(episodes, direction))
+        if scripted is not None and (theirs_s := scripted.logs[direction].delays_s).size:
+            delay_ms = 1000 * np.percentile(theirs_s, percent)
+            label = f"scripted policy's {direction}:\n{_in_words(theirs_s)}"
+            ax.plot(delay_ms, percent, color=colour_of(episodes, direction), lw=1.2, ls="--", label=label)
     if min(log.delays_s.min() for log in logs.values()) > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
@@ -184,7 +198,12 @@ def _draw_delays(ax: Axes, episodes: Episodes) -> None:
         title="Delay of delivered messages", xlabel="delay (ms)", ylabel="delivered sooner (%)", ylim=(0, 106)
     )
     ax.grid(alpha=0.25)
-    ax.legend(loc="best")
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4, ncols=2)
+
+
+def _in_words(delays_s: np.ndarray) -> str:
+    median_ms, p95_ms = 1000 * np.percentile(delays_s, [50, 95])
+    return f"median {median_ms:,.0f} ms, 95% within {p95_ms:,.0f} ms"
 
 
 def _draw_age(ax: Axes, task: Task, episodes: Episodes) -> None:
