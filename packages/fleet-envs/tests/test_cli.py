@@ -218,9 +218,15 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("train")
     options = ["--robots=4", "--envs=32", "--steps=32000", "--evals=2", "--episodes=8", f"--out={folder}"]
     command = [sys.executable, "-m", "fleet_envs", "train", *options, "--resume", GOLDEN / "0.2-mjx"]
-    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "CUDA_VISIBLE_DEVICES": ""}
-    assert "on cpu, 2 devices" in subprocess.check_output(command, env=variables, text=True)
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "", "JAX_LOG_COMPILES": "1"}
+    with folder.with_suffix(".log").open("w") as log:
+        assert "on cpu, 2 devices" in subprocess.check_output(command, env=variables, stderr=log, text=True)
     return folder
+
+
+def test_nothing_compiles_after_the_first_round(trained):
+    before, after = trained.with_suffix(".log").read_text().split("train:", 1)  # the progress bar's word
+    assert "Compiling" in before and "Compiling" not in after
 
 
 def test_training_goes_on_from_the_stored_weights_and_normaliser(trained):

@@ -125,7 +125,8 @@ class Trainer:
         if self.env_steps:  # a resumed run does not meet its first episodes again
             seed = derived_seed(seed, TRAINING, self.env_steps) // 2
         key = _process_keys(seed, jax.process_index())[0]
-        reset = jax.pmap(lambda keys: _strongly_typed(self._env.reset(keys)))
+        # The axis's name is part of the state's sharding, so with another, round 2 would compile again.
+        reset = jax.pmap(lambda keys: _strongly_typed(self._env.reset(keys)), _DEVICES)
         one_round = jax.pmap(self._round, _DEVICES, donate_argnums=1)
         state = reset(fleet_keys(plan.envs, self._task.num_robots, seed))
         on_round(Round(self.policy(), self.checkpoint(), {}))
