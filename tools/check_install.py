@@ -26,7 +26,7 @@ CASES = ["mjx", "git", "examples", *PACKAGES]
 REQUIREMENTS = {"mjx": ["fleet-envs[mjx]"], "examples": ["fleet-envs[mjx]", *PACKAGES]}
 LOCK = ROOT / "locks/install.txt"
 MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
-TINY_ASSESSMENT = "--robots 4 --episodes 1 --episode-s 1 --warm-up-s 0.2"
+TINY_ASSESSMENT = "--robots 4 --episodes 2 --episode-s 1 --warm-up-s 0.2"
 OWN_TASK = "own_task:Patrol"
 
 
