@@ -2,27 +2,23 @@
 
 import hashlib
 import linecache
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
-from triton._C.libtriton import passes
 from triton.compiler import ASTSource
 
 from net_core._lanes.backends.caches import triton_compiled
 from net_core._lanes.backends.launch import Kernel, Tensors, as_words, input_width
+from net_core._lanes.backends.triton_shortcuts import shortcuts
 from net_core._lanes.backends.triton_source import Tiling, kernel_source, parameters
 from net_core._lanes.memory import FIXED
 from net_core._lanes.trace import Program, walk
 
 _FEW_FIELDS = 50  # in one direction's state: the levels below L2 have fewer
 _MOST_SLICES = 4
-_compiling = threading.Lock()
 
 
 def interpreting() -> bool:
@@ -78,27 +74,12 @@ def _define(source: str) -> Any:
     return triton.jit(namespace["step"])
 
 
-@contextmanager
-def _without_coalescing() -> Iterator[None]:
-    """Leave out Triton's coalescing pass in this thread.
-
-    The kernel's accesses are laid out already, and the pass takes minutes on a program of this length.
-    """
-    with _compiling:
-        add_pass, ours = passes.ttgpuir.add_coalesce, threading.get_ident()
-        passes.ttgpuir.add_coalesce = lambda manager: threading.get_ident() == ours or add_pass(manager)
-        try:
-            yield
-        finally:
-            passes.ttgpuir.add_coalesce = add_pass
-
-
 def compile_step(program: Program, num_robots: int, tiling: Tiling, target: Any = None) -> Any:
     """Compile for `target`, or for the current device. Contraction is off, so floats round as on the CPU."""
     source = ASTSource(_define(kernel_source(program, num_robots, tiling)), parameters(program))
     options = {"num_warps": tiling.warps, "num_stages": 1, "enable_fp_fusion": False}
     options |= {"maxnreg": tiling.max_registers, "sanitize_overflow": False}  # whose checks are slow to build
-    with _without_coalescing():
+    with shortcuts():
         return triton.compile(source, target=target, options=options)
 
 

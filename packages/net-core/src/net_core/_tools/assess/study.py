@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -131,7 +130,6 @@ class _Study:
     ) -> None:
         self._trials, self._episodes, self._show = trials, episodes, show
         self._start_s, self._budget_s = start_s, math.inf if episodes else budget_s
-        self._scribes: dict[Trial, Scribe] = {}
 
     @property
     def _left_s(self) -> float:
@@ -159,19 +157,9 @@ class _Study:
                 trial = Trial(trial.design, trial.robots, trial.episodes, torch.device("cpu"))
                 self._trials[index] = trial
             before_s = time.perf_counter()
-            self._compile(trial)
+            trial.compile()
             compile_s = max(compile_s, time.perf_counter() - before_s)
             trial.run(min(trial.most, self._episodes) if self._episodes else trial.fewest)
-
-    def _compile(self, trial: Trial) -> None:
-        """Beside a GPU's kernel, an idle core compiles the one that explains, once for all sizes."""
-        if trial.engine.device.type == "cpu" or any(x.design is trial.design for x in self._scribes):
-            trial.compile()
-            return
-        with ThreadPoolExecutor(1) as pool:
-            scribe = pool.submit(Scribe, trial)
-            trial.compile()
-        self._scribes[trial] = scribe.result()
 
     def sample(self, kept_s: float) -> None:
         """No round begins that would not fit. If messages are late, `kept_s` are left to explain them."""
@@ -195,11 +183,12 @@ class _Study:
     def explain(self) -> dict[tuple[Trial, int], dict[str, Any]]:
         """An episode for each flow in turn. A stream's first size that falls short goes first, and always."""
         short: dict[tuple[str, int], tuple[Trial, int]] = {}
+        scribes: dict[Trial, Scribe] = {}
         inquiries = {}
         for trial in self._trials:
             for index, evidence in enumerate(trial.evidence):
                 if evidence.late:
-                    inquiries[trial, index] = Inquiry(trial, index, self._scribes)
+                    inquiries[trial, index] = Inquiry(trial, index, scribes)
                     if judgement(evidence.interval(), evidence.flow.target) == "missed":
                         short.setdefault((trial.design.name, index), (trial, index))
         first = {*short.values()}
