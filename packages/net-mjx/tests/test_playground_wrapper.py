@@ -142,6 +142,14 @@ def test_sizes_follow_chunks_and_ages():
     assert env.net.config.control_step_ms == 60
 
 
+def test_a_size_of_zero_silences_that_direction():
+    obs, report = rollout(
+        playground.wrapper.wrap_for_brax_training(NetworkWrapper(Adder(), "L0", obs_bytes=0)), 3
+    )
+    assert not obs["state"].any() and obs["privileged_state"][-1].min() > 100
+    assert report["obs_age_s"][-1].min() == pytest.approx(0.06)
+
+
 @pytest.mark.filterwarnings("error:The .*link is overloaded")
 def test_a_load_that_the_link_cannot_carry_gives_one_warning():
     with pytest.warns(UserWarning, match=r"uplink is overloaded.* offers 120 Mbit/s.* carried") as caught:

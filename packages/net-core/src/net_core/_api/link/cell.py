@@ -106,7 +106,7 @@ def _agents_bytes(name: str, value: Any, agents: int) -> np.ndarray:
     value = _plain(value)
     each = value if isinstance(value, tuple | list) else [value] * agents
     each = check_items(name, each, f"a size, or one for each of {agents} agents", agents, agents)
-    return np.array([check_whole(name, size, 1, MAX_MESSAGE_BYTES) for size in each])
+    return np.array([check_whole(name, size, 0, MAX_MESSAGE_BYTES) for size in each])
 
 
 def _stream_load(
