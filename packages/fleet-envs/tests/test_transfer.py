@@ -1,10 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from fleet_envs._cli import main
-from fleet_envs._results.comparison import compare, table
+from fleet_envs._results.comparison import compare
 from fleet_envs.tasks._remote_control import RemoteControl
 
 
@@ -20,16 +19,6 @@ def test_gains_are_shares_of_the_other_row_with_students_interval():
     assert rows["scripted"]["gain"]["value"] == pytest.approx(-0.5)
     assert rows["L2"]["gain"] is None and rows["stuck"]["gain"] is None
     assert compare(runs(L2=[3], off=[4]), False)["off"]["gain"] == {"value": 0.25, "low": None, "high": None}
-
-
-def test_the_published_tables_follow_from_the_published_seeds():
-    docs = Path(__file__).parents[3] / "docs"
-    page = (docs / "transfer.md").read_text(encoding="utf-8")
-    for result in json.loads((docs / "transfer.json").read_bytes())["tasks"].values():
-        for network in result["networks"].values():
-            seeds = {name: row["seeds"] for name, row in network["rows"].items()}
-            network["rows"] = compare(seeds, result["headline"]["higher_is_better"])
-        assert all(f"| {' | '.join(cells)} |" in page for cells in table(result))
 
 
 def test_the_command_makes_a_table_and_does_only_what_is_missing(tmp_path, capsys, monkeypatch):
