@@ -39,7 +39,7 @@ class Driver:
         **options: Any,
     ) -> None:
         for name in ("obs_bytes", "action_bytes"):
-            if np.array_equal(options.get(name), 0):
+            if np.array_equal(options.get(name, 1), 0):
                 raise ValueError(f"{name} is 0, so nothing would ever arrive: expected at least 1")
         xp, options = (np, options) if device is None else (torch, options | {"device": device})
         self.link = link = Link(xp, level, config, (num_envs,), obs, action, **options)

@@ -99,9 +99,13 @@ class Direction:
         """In place of `open`: run the body for each offer of the step, in the order of time."""
         k = self.k
         yield from ((stream, stream.offer) for stream in self.streams if stream.offer is not None)
+
+        def is_due(_: Value) -> Value:
+            return cast(Value, self.due_us) < self.clock.length_us
+
         if self.due_us is None:
             return
-        for _ in k.loop_while(lambda _: self.clock.length_us > self.due_us, MOST_AT_ONCE * MAX_STREAMS):  # type: ignore[arg-type]
+        for _ in k.loop_while(is_due, MOST_AT_ONCE * MAX_STREAMS):
             now_us = self.due_us
             for stream in self.streams:
                 if stream.source is not None:

@@ -30,7 +30,8 @@ class _Generator(code_generator.CodeGenerator):
     ) -> tuple[list, list, list]:
         carried = {name: value for name, value in _assigned(node, liveins).items() if name not in ignore}
         handles = code_generator.flatten_values_to_ir(carried.values())
-        self.lscope, self.local_defs = liveins.copy(), {}
+        self.lscope = liveins.copy()
+        self.local_defs: dict[str, Any] = {}
         return list(carried), handles, [value.type for value in carried.values()]
 
     def visit_then_else_blocks(self, node: ast.If, liveins: dict[str, Any], *blocks: Any) -> Any:
