@@ -9,6 +9,9 @@ PREAMBLE_SINR_DB = 4.0  # that a receiver needs to lock on to a frame, as in ns-
 PREAMBLE_SINR = 10 ** (PREAMBLE_SINR_DB / 10)
 FIRST_STATION = 8  # sources 1 to 7 are the access points
 MOST_SLICES = 31
+_ALIKE = (
+    2.5  # powers within this factor count as one; at a whole number, rounding would decide for equal frames
+)
 
 
 class Emission(NamedTuple):
@@ -103,11 +106,47 @@ class Chorus:
         self.busy_us.set(maximum(self.busy_us, emission.duration_us), power >= self.sensitivity)
 
 
+class Din:
+    """The interference at a receiver, in two parts: the frame that ends last, and the rest.
+
+    The powers of the rest add, and last until the strongest of them have ended.
+    """
+
+    def __init__(self, k: Machine, buffer: str) -> None:
+        self._last, self._rest = (k.field(x, 0.0, buffer) for x in ("din", "other_din"))
+        self._last_us, self._rest_us = (k.field(x, 0, buffer) for x in ("din_until_us", "other_din_until_us"))
+
+    def expire(self, now_us: Value) -> None:
+        self._last.set(0.0, self._last_us <= now_us)
+        self._rest.set(0.0, self._rest_us <= now_us)
+
+    def add(self, power: Value, until_us: Value) -> None:
+        ends_last = (power > 0.0) & (until_us > self._last_us)
+        other, other_us = where(ends_last, self._last, power), where(ends_last, self._last_us, until_us)
+        outlasts = (other * _ALIKE > self._rest) & (other_us > self._rest_us)
+        self._rest_us.set(other_us, outlasts | (other > self._rest * _ALIKE))
+        self._rest.add(other)
+        self._last.set(power, ends_last)
+        self._last_us.set(until_us, ends_last)
+
+    @property
+    def power(self) -> Value:
+        return self._last + self._rest
+
+    @property
+    def until_us(self) -> Value:
+        """When most of that power has ended."""
+        return where(self._last * _ALIKE > self._rest, self._last_us, self._rest_us)
+
+    def close(self, length_us: Value) -> None:
+        for time_us in (self._last_us, self._rest_us):
+            time_us.set(earlier_by(time_us, length_us))
+
+
 class Receiver:
     """It locks on to the strongest of the frames that begin together, and stays with it unless it sends.
 
-    All else is interference, the *din*. The powers of overlapping interferers add, and the strongest says for
-    how long.
+    All else is interference, the *din*.
     """
 
     def __init__(self, k: Machine, preamble_us: Value, buffer: str) -> None:
@@ -115,13 +154,14 @@ class Receiver:
         self._lock, self._from_us, self._until_us = (
             k.field(x, 0, buffer) for x in ("lock", "lock_from_us", "lock_until_us")
         )
-        self._din, self._din_until_us = k.field("din", 0.0, buffer), k.field("din_until_us", 0, buffer)
+        self._din = Din(k, buffer)
         self._jam, self._jammed = k.field("jam", 0.0, buffer), k.field("jammed", 0, buffer)
 
     def hear(self, now_us: Value, chorus: Chorus) -> Value:
         """Returns for how long the medium is busy. Who locks on to a frame leaves time for its answer."""
         top, sends = Emission(chorus.top_emission.now), chorus.own.word != 0
-        din = where(self._din_until_us > now_us, self._din, 0.0)
+        self._din.expire(now_us)
+        din = self._din.power
         clear = chorus.top >= maximum((chorus.rest + din + 1.0) * PREAMBLE_SINR, chorus.sensitivity)
         locks = clear & ~sends & (self._until_us <= now_us)
         lock = Lock.of(chorus.top_source.now, top.slices, chorus.rest > din + 1.0)
@@ -132,22 +172,24 @@ class Receiver:
         self._jammed.set(0, locks)
 
         more = chorus.rest + where(locks, 0.0, chorus.top)
-        self._din_until_us.set(now_us + where(locks, chorus.second_us, top.duration_us), more > din)
-        self._din.set(din + more, more > 0.0)
+        self._din.add(where(locks, 0.0, chorus.top), now_us + top.duration_us)
+        self._din.add(chorus.rest.now, now_us + chorus.second_us)
         follows = (self._lock != 0) & (self._until_us > now_us)
-        for _ in self._k.when(follows & (locks | (more > 0.0)) & ((din + more) * 2.0 > self._jam)):
+        for _ in self._k.when(follows & (locks | (more > 0.0)) & ((din + more) * _ALIKE > self._jam)):
             self._mark(now_us)
         return maximum(chorus.busy_us, where(locks, top.duration_us + top.nav_us, 0))
 
     def _mark(self, now_us: Value) -> None:
-        """The slices that the din overlaps. One twice as strong as all before displaces their marks."""
+        """The slices that the din overlaps. One much stronger than all before displaces their marks."""
         slices, length_us = Lock(self._lock.now).slices, maximum(self._until_us - self._from_us, 1)
         first, end = (
             (clip(time_us - self._from_us, 0, length_us) * slices + rounding) // length_us
-            for time_us, rounding in ((now_us, 0), (self._din_until_us, length_us - 1))
+            for time_us, rounding in ((now_us, 0), (self._din.until_us, length_us - 1))
         )
-        self._jammed.set(where(self._din > self._jam * 2.0, 0, self._jammed) | ((1 << end) - (1 << first)))
-        self._jam.set(maximum(self._jam, self._din))
+        self._jammed.set(
+            where(self._din.power > self._jam * _ALIKE, 0, self._jammed) | ((1 << end) - (1 << first))
+        )
+        self._jam.set(maximum(self._jam, self._din.power))
 
     def reception(self, source: Value, now_us: Value) -> Reception:
         lock = Lock(self._lock.now)
@@ -155,5 +197,6 @@ class Receiver:
         return Reception(locked, lock.collided, self._jam.now, self._jammed.now)
 
     def close(self, length_us: Value) -> None:
-        for time_us in (self._from_us, self._until_us, self._din_until_us):
+        for time_us in (self._from_us, self._until_us):
             time_us.set(earlier_by(time_us, length_us))
+        self._din.close(length_us)
