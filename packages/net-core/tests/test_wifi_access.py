@@ -6,7 +6,7 @@ import pytest
 import torch
 from access_point import HIDDEN_M, IN_SIGHT_M, run, wifi
 
-from net_core import EdgeConfig, StreamConfig
+from net_core import EdgeConfig, NetModule, NRConfig, StreamConfig
 
 FLOOD = 14 * 10**6
 CLASSES = tuple(
@@ -92,6 +92,15 @@ def test_hidden_robots_spoil_each_others_frames_and_rts_mends_that():
     in_sight = spoilt(IN_SIGHT_M)
     assert spoilt(HIDDEN_M) > 2 * in_sight and spoilt(HIDDEN_M, rts_threshold_bytes=0) < in_sight / 3
     assert spoilt(HIDDEN_M, sensitivity_dbm=-88) == in_sight
+
+
+def test_a_ring_of_hidden_robots_fares_alike_all_round():
+    """A receiver that forgot frames still on the air gave some places a third less age."""
+    net = NetModule("WIFI", 64, 8, "cpu", NRConfig(control_step_ms=20, downlink=True), messages=True)
+    angles, sizes = torch.arange(8) * torch.pi / 4, torch.full((64, 8), 12_000)
+    poses = (30 * torch.stack([angles.cos(), angles.sin()], 1)).expand(64, 8, 2)
+    ages_s = sum(net.step(poses, send_bytes=sizes)["aoi_s"].mean(0) for _ in range(50))
+    assert ages_s.max() < 1.2 * ages_s.min()
 
 
 def test_a_robot_that_decodes_nothing_does_not_block_the_downlink_of_the_others():

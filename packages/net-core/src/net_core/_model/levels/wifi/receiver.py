@@ -9,9 +9,8 @@ PREAMBLE_SINR_DB = 4.0  # that a receiver needs to lock on to a frame, as in ns-
 PREAMBLE_SINR = 10 ** (PREAMBLE_SINR_DB / 10)
 FIRST_STATION = 8  # sources 1 to 7 are the access points
 MOST_SLICES = 31
-_ALIKE = (
-    2.5  # powers within this factor count as one; at a whole number, rounding would decide for equal frames
-)
+# Powers within this factor count as one. At a whole number, rounding would decide for equal frames.
+_ALIKE = 2.5
 
 
 class Emission(NamedTuple):
