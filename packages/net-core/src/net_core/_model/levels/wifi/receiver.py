@@ -115,9 +115,9 @@ class Din:
         self._last, self._rest = (k.field(x, 0.0, buffer) for x in ("din", "other_din"))
         self._last_us, self._rest_us = (k.field(x, 0, buffer) for x in ("din_until_us", "other_din_until_us"))
 
-    def expire(self, now_us: Value) -> None:
-        self._last.set(0.0, self._last_us <= now_us)
-        self._rest.set(0.0, self._rest_us <= now_us)
+    def expire(self, now_us: Value, only: Value) -> None:
+        self._last.set(0.0, only & (self._last_us <= now_us))
+        self._rest.set(0.0, only & (self._rest_us <= now_us))
 
     def add(self, power: Value, until_us: Value) -> None:
         ends_last = (power > 0.0) & (until_us > self._last_us)
@@ -159,7 +159,7 @@ class Receiver:
     def hear(self, now_us: Value, chorus: Chorus) -> Value:
         """Returns for how long the medium is busy. Who locks on to a frame leaves time for its answer."""
         top, sends = Emission(chorus.top_emission.now), chorus.own.word != 0
-        self._din.expire(now_us)
+        self._din.expire(now_us, chorus.top + chorus.rest > 0.0)  # silence must change nothing
         din = self._din.power
         clear = chorus.top >= maximum((chorus.rest + din + 1.0) * PREAMBLE_SINR, chorus.sensitivity)
         locks = clear & ~sends & (self._until_us <= now_us)
