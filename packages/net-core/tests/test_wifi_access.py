@@ -95,7 +95,7 @@ def test_hidden_robots_spoil_each_others_frames_and_rts_mends_that():
 
 
 def test_a_ring_of_hidden_robots_fares_alike_all_round():
-    """A receiver that forgot frames still on the air gave some places a third less age."""
+    """It takes receivers that remember every hidden frame that is still on the air."""
     net = NetModule("WIFI", 64, 8, "cpu", NRConfig(control_step_ms=20, downlink=True), messages=True)
     angles, sizes = torch.arange(8) * torch.pi / 4, torch.full((64, 8), 12_000)
     poses = (30 * torch.stack([angles.cos(), angles.sin()], 1)).expand(64, 8, 2)
