@@ -12,32 +12,40 @@ from triton.compiler import code_generator
 _compiling = threading.Lock()
 
 
-def _assigned(node: ast.AST, scope: dict[str, Any]) -> dict[str, Any]:
-    """The part of the scope that is set inside the node."""
-    names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+def _named(node: ast.AST, scope: dict[str, Any], use: type = ast.expr_context) -> dict[str, Any]:
+    """The part of the scope that has this use inside the node."""
+    names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, use)}
     return {name: value for name, value in scope.items() if name in names}
 
 
 class _Generator(code_generator.CodeGenerator):
-    """Reads off the text what a loop or a branch changes.
+    """Reads off the text what a loop or a branch uses and changes.
 
-    Triton builds each loop's body once more to find out, which doubles with every level of nesting, and then
-    compares all values in scope.
+    Triton copies and compares all values in scope at each. It also builds each loop's body once more, which
+    doubles with every level of nesting.
     """
+
+    lscope: dict[str, Any]
+    local_defs: dict[str, Any]
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.expr):  # its statement's location is enough
+            return ast.NodeVisitor.visit(self, node)
+        if not isinstance(node, ast.If | ast.While):
+            return super().visit(node)
+        scope, defined = self.lscope, self.local_defs
+        self.lscope, self.local_defs = _named(node, scope), {}
+        super().visit(node)
+        self.lscope, self.local_defs = scope | self.lscope, defined | self.local_defs
+        return None
 
     def _find_carries(
         self, node: ast.AST, liveins: dict[str, Any], ignore: Any = ()
     ) -> tuple[list, list, list]:
-        carried = {name: value for name, value in _assigned(node, liveins).items() if name not in ignore}
+        carried = {name: x for name, x in _named(node, liveins, ast.Store).items() if name not in ignore}
         handles = code_generator.flatten_values_to_ir(carried.values())
-        self.lscope = liveins.copy()
-        self.local_defs: dict[str, Any] = {}
+        self.lscope, self.local_defs = liveins.copy(), {}
         return list(carried), handles, [value.type for value in carried.values()]
-
-    def visit_then_else_blocks(self, node: ast.If, liveins: dict[str, Any], *blocks: Any) -> Any:
-        return super().visit_then_else_blocks(
-            node, liveins if node.orelse else _assigned(node, liveins), *blocks
-        )
 
 
 @contextmanager
