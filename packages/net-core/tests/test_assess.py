@@ -6,6 +6,7 @@ from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from statistics import NormalDist
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,6 +106,23 @@ def test_a_tie_runs_to_the_end_of_the_budget_and_is_undecided(monkeypatch):
     found = assess(tie, 4, **NEAR)
     assert (found.verdict, found.largest_fleet) == ("undecided", {"config 1": None})
     assert 50 < now_s[0] <= 60 and "undecided" in str(found) and "until the budget ended" in str(found)
+
+
+@pytest.mark.parametrize(("compile_s", "on_gpu"), [(10, {10, 20, 40}), (18, {20, 40}), (25, {40})])
+def test_the_sizes_that_a_gpu_has_no_time_to_compile_run_on_the_cpu(monkeypatch, compile_s, on_gpu):
+    now_s = [0.0]
+
+    def compiling():
+        now_s[0] += compile_s
+
+    monkeypatch.setattr(study.time, "perf_counter", lambda: now_s[0])
+    trials = [trial_of(L0, "L0", robots) for robots in (10, 20, 40)]
+    for trial in trials:
+        trial.engine = SimpleNamespace(device=torch.device("cuda"))
+        trial.compile, trial.run = compiling, lambda _: None
+    study._Study(trials, None, 0.0, 60, lambda *_: None).begin(may_use_cpu=True)
+    assert {trial.robots for trial in trials if trial.engine.device.type == "cuda"} == on_gpu
+    assert {trial.robots for trial in trials if trial.done} == {10, 20, 40} - on_gpu
 
 
 def test_the_server_bounds_the_fleet_and_is_named():

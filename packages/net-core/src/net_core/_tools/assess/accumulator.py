@@ -8,7 +8,7 @@ from net_core._api.module import NetModule
 from net_core._api.served import ServedEngine
 from net_core._config.checks import check_number
 from net_core._runtime.tensors import check_tensor
-from net_core._tools.assess.assessment import Assessment, case
+from net_core._tools.assess.assessment import Assessment, case, summed_up
 from net_core._tools.assess.design import Design
 from net_core._tools.assess.evidence import Evidence
 from net_core._tools.assess.floor import Floor
@@ -89,4 +89,4 @@ class Accumulator:
                 cases.append(case(net.level, row, evidence, tally.floor))
         design = Design(net.level, net.level, net.config, [*tally.flows], [], [])
         settings = {"area_m": self._area_m, "warm_up_s": self._warm_up_s, "device": str(net.device)}
-        return Assessment._of([design.describe()], cases, settings)
+        return summed_up([design.describe()], cases, settings)

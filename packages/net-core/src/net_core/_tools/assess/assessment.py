@@ -2,9 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from net_core._storage.revisions import package_version
 from net_core._tools.assess.evidence import Evidence
@@ -35,9 +34,11 @@ def worst(verdicts: list[str | None]) -> str:
     return next((x for x in ("missed", "undecided", "met") if x in verdicts), "undecided")
 
 
-@dataclass(frozen=True, repr=False)
 class Assessment:
     """What `assess` and an `Accumulator` have found. `print` shows the command's table.
+
+    Args:
+        report: The content of a report.json.
 
     Attributes:
         results: A row for each config, fleet size and stream, as in report.json.
@@ -45,24 +46,11 @@ class Assessment:
         verdict: "met" if every target is met at every size, "missed" if any is missed, or else "undecided".
     """
 
-    results: list[dict[str, Any]]
-    largest_fleet: dict[str, int | None]
-    verdict: str
-    _report: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def _of(cls, designs: list[dict[str, Any]], cases: list[Case], settings: dict[str, Any]) -> Self:
-        rows = [x.row for x in cases]
-        for design in designs:
-            by_size: dict[int, list[str | None]] = {}
-            for row in (row for row in rows if row["config"] == design["name"]):
-                by_size.setdefault(row["robots"], []).append(row["verdict"])
-            design["sizes"] = [{"robots": size, "verdict": worst(x)} for size, x in by_size.items()]
-            design["largest_fleet"] = max((n for n, x in by_size.items() if worst(x) == "met"), default=None)
-        verdict = worst([row["verdict"] for row in rows])
-        report = {"format": FORMAT, "version": package_version(), "verdict": verdict, "configs": designs}
-        report |= {"settings": settings, "results": rows, "details": [x.detail for x in cases]}
-        return cls(rows, {x["name"]: x["largest_fleet"] for x in designs}, verdict, report)
+    def __init__(self, report: dict[str, Any]) -> None:
+        self._report = report
+        self.results: list[dict[str, Any]] = report["results"]
+        self.largest_fleet: dict[str, int | None] = {x["name"]: x["largest_fleet"] for x in report["configs"]}
+        self.verdict: str = report["verdict"]
 
     def __repr__(self) -> str:
         return terminal(self._report)
@@ -74,3 +62,16 @@ class Assessment:
         for name, text in zip(FILES, texts, strict=True):
             with atomic_write(Path(folder, name)) as file:
                 file.write(text.encode(errors="replace"))
+
+
+def summed_up(designs: list[dict[str, Any]], cases: list[Case], settings: dict[str, Any]) -> Assessment:
+    rows = [x.row for x in cases]
+    for design in designs:
+        by_size: dict[int, list[str | None]] = {}
+        for row in (row for row in rows if row["config"] == design["name"]):
+            by_size.setdefault(row["robots"], []).append(row["verdict"])
+        design["sizes"] = [{"robots": size, "verdict": worst(x)} for size, x in by_size.items()]
+        design["largest_fleet"] = max((n for n, x in by_size.items() if worst(x) == "met"), default=None)
+    report = {"format": FORMAT, "version": package_version(), "verdict": worst([x["verdict"] for x in rows])}
+    report |= {"configs": designs, "settings": settings, "results": rows}
+    return Assessment(report | {"details": [x.detail for x in cases]})

@@ -12,7 +12,7 @@ from net_core._config.checks import check_items, check_number, check_whole
 from net_core._config.parameters import MAX_COORDINATE_M
 from net_core._runtime.schema import MAX_ROBOTS, seed_words
 from net_core._runtime.tensors import resolve_device
-from net_core._tools.assess.assessment import Assessment, case
+from net_core._tools.assess.assessment import Assessment, case, summed_up
 from net_core._tools.assess.causes import Inquiry
 from net_core._tools.assess.design import Source, designs, named
 from net_core._tools.assess.floor import Floor
@@ -116,7 +116,7 @@ def assess(
         for trial in trials
         for n, row in enumerate(trial.rows())
     ]
-    return Assessment._of([design.describe() for design in chosen], cases, settings)
+    return summed_up([design.describe() for design in chosen], cases, settings)
 
 
 class _Study:
