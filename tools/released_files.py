@@ -54,7 +54,7 @@ NETWORKS = {level: (level, CONFIG) for level in LEVELS} | {
     "lena": ("L2", presets.lena()),
     "L0": ("L0", replace(CONFIG, delay=DelayConfig(median_ms=40))),
 }
-if "TRACE" in LEVELS:  # which 0.2.0 lacks
+if "WIFI" in LEVELS:  # 0.2.0 has neither that nor TRACE
     from net_core import Trace
 
     TRACE = Trace(interval_s=0.03, delay_ms=[40, 90, np.inf, 25], rate_mbps=[8, 2, 5, 0])

@@ -139,7 +139,7 @@ def test_an_earlier_run_is_not_overwritten(tmp_path, capsys):
 def test_list_describes_every_name(capsys):
     main(["list"])
     described = {words[0] for words in map(str.split, capsys.readouterr().out.splitlines()) if words[1:]}
-    assert described >= {*TASKS, *LEVELS, *presets.__all__, "mjx", "kinematic", "isaac"}
+    assert described >= {*TASKS, *LEVELS, "TRACE", *presets.__all__, "mjx", "kinematic", "isaac"}
 
 
 def test_doctor_names_the_backend_and_fails_if_it_is_wrong(capsys, monkeypatch):

@@ -1,7 +1,8 @@
 import pytest
 import torch
+from sites import ALL_LEVELS
 
-from net_core import LEVELS, NetModule
+from net_core import NetModule
 from net_core._tools.cli import main
 
 torch.set_num_threads(1)  # on a busy machine, threads wait for each other after every small operation
@@ -142,6 +143,6 @@ def compare(assert_same_bits):
     return run
 
 
-@pytest.fixture(params=LEVELS[1:])
+@pytest.fixture(params=ALL_LEVELS[1:])
 def level(request):
     return request.param

@@ -19,6 +19,7 @@ from net_core import (
     SiteConfig,
     StackConfig,
     Trace,
+    level_summaries,
 )
 
 CARRIER = CarrierConfig(n_prb=46)
@@ -140,6 +141,9 @@ TRACE = Trace(
     rate_mbps=[10, 2.5, 2, 0, 30],
     dl_rate_mbps=[0, 30, 3, 0.5, 20],
 )
+
+
+ALL_LEVELS = tuple(level_summaries())
 
 
 def for_level(level, config):

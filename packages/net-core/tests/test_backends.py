@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from sites import BUSY_SITE, SITES, for_level
+from sites import ALL_LEVELS, BUSY_SITE, SITES, for_level
 
 from net_core import (
-    LEVELS,
     CarrierConfig,
     DelayConfig,
     MacConfig,
@@ -37,7 +36,7 @@ CONFIGS = {  # by fleet size, so that each level meets each option
 
 
 @pytest.mark.parametrize("robots", CONFIGS)
-@pytest.mark.parametrize("level", [level for level in LEVELS if level != "WIFI"])  # see test_wifi_backends.py
+@pytest.mark.parametrize("level", [x for x in ALL_LEVELS if x != "WIFI"])  # see test_wifi_backends.py
 def test_backends_agree_through_random_resets(compare, level, robots):
     compare(level, for_level(level, CONFIGS[robots]), robots, steps=20 if robots == 1024 else 300)
 
@@ -134,7 +133,7 @@ def test_threads_change_nothing(compare, monkeypatch):
 
 
 @pytest.mark.skipif("TRITON_INTERPRET" not in os.environ, reason="run by the next test")
-@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("level", ALL_LEVELS)
 def test_interpreted_triton(compare, level):
     config = NRConfig(control_step_ms=1000 / 240, downlink=True, queue_depth=2, **SMALL | {"timeout_ms": 15})
     compare(
@@ -175,13 +174,13 @@ def test_triton_agrees_in_its_interpreter():
     pytest.importorskip("triton")  # which reads the variable once, on import
     command = [sys.executable, "-m", "pytest", "-q", "-W", "ignore", __file__, "-k", "test_interpreted"]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
-    assert f"{len(LEVELS) + 2} passed" in done.stdout, done.stdout
+    assert f"{len(ALL_LEVELS) + 2} passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
     ("level", "robots"),
     [
-        *((level, 100 if level == "L2" else 16) for level in LEVELS),
+        *((level, 100 if level == "L2" else 16) for level in ALL_LEVELS),
         ("L2-legacy", 1),
         ("L1", 1024),
         ("site", 16),
@@ -236,7 +235,7 @@ def test_a_step_is_one_kernel_launch(traffic):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("level", LEVELS[6:])
+@pytest.mark.parametrize("level", ALL_LEVELS[6:])
 def test_the_largest_batch_ends_like_a_small_shard(assert_same_bits, level):
     envs, config = 2**20, for_level(level, NRConfig(control_step_ms=20, msg_sizes=(50,), queue_depth=64))
     nets = (

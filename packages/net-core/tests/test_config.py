@@ -3,7 +3,7 @@ from dataclasses import FrozenInstanceError, replace
 import numpy as np
 import pytest
 import torch
-from sites import for_level
+from sites import ALL_LEVELS, for_level
 
 from net_core import (
     LEVELS,
@@ -118,7 +118,13 @@ def test_settings_as_users_type_them_equal_the_clean_ones():
         typed.queue_depth = 3
 
 
-@pytest.mark.parametrize("level", LEVELS)
+def test_a_program_can_loop_over_levels_without_a_config():
+    assert set(ALL_LEVELS) - set(LEVELS) == {"TRACE"}
+    for level in LEVELS:
+        assert make_engine(level, 1, 1, "cpu").level == level
+
+
+@pytest.mark.parametrize("level", ALL_LEVELS)
 def test_one_config_serves_every_level_through_for_level(level):
     config = replace(presets.lena(msg_sizes=(7,), downlink=True), delay=DelayConfig(loss=0.5))
     kept = make_engine(level, 1, 1, "cpu", for_level(level, config)).config

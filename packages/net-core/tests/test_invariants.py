@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from sites import BUSY_SITE, TRACE
+from sites import ALL_LEVELS, BUSY_SITE, TRACE
 
-from net_core import LEVELS, DelayConfig, NetModule, NRConfig, RadioConfig
+from net_core import DelayConfig, NetModule, NRConfig, RadioConfig
 
 E, R = 6, 5
 CONFIG = NRConfig(
@@ -20,7 +20,7 @@ CONFIG = NRConfig(
 )
 
 
-@pytest.fixture(params=[*LEVELS[1:], "site"])
+@pytest.fixture(params=[*ALL_LEVELS[1:], "site"])
 def level(request):
     return request.param
 

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from sites import for_level
+from sites import ALL_LEVELS, for_level
 
 from net_core import (
-    LEVELS,
     CarrierConfig,
     DelayConfig,
     MacConfig,
@@ -59,7 +58,7 @@ def test_each_environment_behaves_by_its_own_value_and_plays_back(tmp_path, asse
 
 
 @pytest.mark.parametrize(
-    ("level", "config"), [*((x, for_level(x, NRConfig(downlink=True))) for x in LEVELS[1:]), ("L2", PAIR)]
+    ("level", "config"), [*((x, for_level(x, NRConfig(downlink=True))) for x in ALL_LEVELS[1:]), ("L2", PAIR)]
 )
 def test_arrays_do_what_numbers_do_for_every_parameter_up_to_its_limits(level, config):
     by_array, by_number = (build(2, level=level, config=config) for _ in range(2))

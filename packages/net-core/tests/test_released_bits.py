@@ -5,8 +5,8 @@ import json
 import digests
 import pytest
 from released import CONFIG, FOLDER
+from sites import ALL_LEVELS
 
-from net_core import LEVELS
 from net_wire import RecordingReader
 
 # Made by release 0.2.0, but for L0DR. L0 loses nothing here, so its revision 1 changes no bit.
@@ -36,4 +36,4 @@ def test_a_level_keeps_the_bits_of_its_revision(traffic, level, name):
 
 
 def test_every_level_has_a_digest():
-    assert {*DIGESTS, *digests.CONFIGS} == set(LEVELS) - {"off"}
+    assert {*DIGESTS, *digests.CONFIGS} == set(ALL_LEVELS) - {"off"}

@@ -8,10 +8,9 @@ from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
-from sites import for_level
+from sites import ALL_LEVELS, for_level
 
 from net_core import (
-    LEVELS,
     BackgroundConfig,
     Box,
     CarrierConfig,
@@ -76,7 +75,7 @@ def in_site(config, site=None, **channel):
 
 
 BASES = {
-    **{level: (level, for_level(level, SMALL)) for level in LEVELS},
+    **{level: (level, for_level(level, SMALL)) for level in ALL_LEVELS},
     "netem": ("L0", NRConfig(delay=DelayConfig(**dict.fromkeys(DELAY_STAGES, 8)))),
     "streams": ("L2", replace(SMALL, streams=STREAMS, edge=EdgeConfig(request="a", reply="b", batch_size=4))),
     "every stage": ("L2", EVERY_STAGE),

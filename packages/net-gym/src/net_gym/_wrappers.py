@@ -31,7 +31,7 @@ class NetworkWrapper(gymnasium.Wrapper, RecordConstructorArgs):
 
     Args:
         env: Its spaces are arrays or discrete, or Dicts and Tuples of those.
-        level: One of `net_core.LEVELS`. "ORACLE" and "off" give the unwrapped rollout.
+        level: One of `net_core.LEVELS`, or "TRACE". "ORACLE" and "off" give the unwrapped rollout.
         config: An `NRConfig` or a dict of its settings. Its control period is set, and its downlink
             switched on.
         control_step_ms: The time that one step stands for. None takes the environment's `dt` or `tau`.

@@ -16,7 +16,7 @@ class NetworkCfg:
     """The network of one environment class, direct or manager-based.
 
     Attributes:
-        level: One of `net_core.LEVELS`.
+        level: One of `net_core.LEVELS`, or "TRACE".
         assets: The scene assets that carry radios. Every object of a rigid object collection is a robot, as
             is the root of an articulation or a rigid object. Robots are numbered in this order.
         num_robots: R, where there are no assets because `net_step` is given the poses.

@@ -18,7 +18,7 @@ class Network:
     """A network for one environment of R robots. `vmap` gives it a batch of any size, in one kernel launch.
 
     Args:
-        level: One of `net_core.LEVELS`.
+        level: One of `net_core.LEVELS`, or "TRACE".
         num_robots: R.
         config: None for the defaults.
         backend: As in `net_core.NetModule`, for JAX's default device.

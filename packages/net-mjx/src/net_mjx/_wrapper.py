@@ -26,7 +26,7 @@ class NetworkWrapper:
 
     Args:
         env: An `MjxEnv` or a `PipelineEnv`, without a batch.
-        level: One of `net_core.LEVELS`.
+        level: One of `net_core.LEVELS`, or "TRACE".
         config: An `NRConfig` or a dict of its settings. Its control period is set, and its downlink
             switched on.
         control_step_ms: The time that one step stands for. None takes the environment's `dt`.

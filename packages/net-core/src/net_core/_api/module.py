@@ -29,7 +29,7 @@ class NetModule:
     """A network for E environments of R robots. Only `step` advances time.
 
     Args:
-        level: One of `LEVELS`.
+        level: One of `LEVELS`, or "TRACE".
         num_envs: E, with E × R at most 2²⁴.
         num_robots: R, from 1 to 1,024.
         device: Where the tensors live. None takes a CUDA device if there is one.

@@ -17,4 +17,5 @@ for _level in (
 ):
     register(_level)
 
-LEVELS = tuple(REGISTERED)
+LEVELS = tuple(name for name in REGISTERED if name != trace.TRACE.name)
+"""The levels that run as they are, so that a program can loop over them. "TRACE" needs a measurement."""
