@@ -1,5 +1,7 @@
 """`fleet-envs doctor` holds the installed versions against the ranges in our packages' metadata."""
 
+from importlib import metadata
+
 import pytest
 
 from fleet_envs._cli import main
@@ -43,7 +45,8 @@ def test_the_ranges_are_those_of_the_metadata_for_this_platform(install, capsys)
         "foreign<1; os_name == 'java'",
         "optional<1; extra == 'x'",
     ]
-    install("net-isaac", "0.2.0", "Provides-Extra: x", *(f"Requires-Dist: {line}" for line in ranges))
+    needs = (f"Requires-Dist: {line}" for line in ranges)
+    install("net-isaac", metadata.version("net-core"), "Provides-Extra: x", *needs)
     for name, version in {"newer": "2.0", "nightly": "2.dev1+cpu", "foreign": "1", "optional": "1"}.items():
         install(name, version)
     assert named(capsys) == ["newer 2.0 net-isaac needs <2", "optional 1 net-isaac[x] needs <1"]
