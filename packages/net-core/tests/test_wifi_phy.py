@@ -156,7 +156,7 @@ def test_a_robot_is_on_the_air_only_where_both_ends_hear_each_other():
         (lambda: wifi(min_speed_mps=1), "min_speed_mps would be ignored without fading"),
         (lambda: presets.wifi_warehouse(wifi=WifiConfig(channels=(1, 6))), "one for each of 6 access points"),
         (lambda: presets.wifi_lab(wifi=WifiConfig(shadowing_db=3)), "ignored with this site's channel"),
-        (lambda: make_engine("L2", 1, 1, "cpu", presets.wifi_lab()), "would ignore wifi"),
+        (lambda: make_engine("L2", 1, 1, "cpu", presets.wifi_lab()), "would ignore wifi. Take level 'WIFI',"),
         (lambda: make_engine("WIFI", 1, 1, "cpu", presets.warehouse()), "radio.noise_dbm, .* site.p0_dbm"),
     ],
 )

@@ -161,9 +161,11 @@ def check_level(level: str, config: NRConfig) -> None:
     instance(NRConfig)("config", config)
     ignored = config._read_by(level)[1]
     if ignored:
+        readers = [repr(other) for other in SETTINGS_READ if not config._read_by(other)[1]]
+        choose = f"Take level {' or '.join(readers)}, leave" if 0 < len(readers) <= 2 else "Leave"
         raise ValueError(
             f"level {level!r} would ignore {', '.join(ignored)}. "
-            f"Leave the default, or pass config.for_level({level!r})"
+            f"{choose} the default, or pass config.for_level({level!r})"
         )
 
 
