@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
-from net_core import ChannelConfig, DelayConfig, NRConfig, RadioMap, SiteConfig
+from net_core import ChannelConfig, DelayConfig, NRConfig, RadioMap, SiteConfig, Trace
 from net_gym import NetworkWrapper, VectorNetworkWrapper, from_gym
 
 DELAYED = NRConfig(delay=DelayConfig(median_ms=35, log_sigma=0))
@@ -254,6 +254,7 @@ def away(first, last):
         ("L2-legacy", {"position_fn": away(350, 650)}),
         ("L2-legacy", {"obs_bytes": 100_000, "distance_m": 5, "config": {"queue_policy": "keep_newest"}}),
         ("L0", {"config": NRConfig(delay=DelayConfig(loss=0.9))}),
+        ("TRACE", {"config": NRConfig(trace=Trace(interval_s=0.1, delay_ms=[1, np.inf, np.inf]))}),
         ("NOCOMM", {}),
     ],
 )
@@ -265,6 +266,18 @@ def test_a_load_past_the_rate_limit_of_l0_gives_the_warning():
     env = NetworkWrapper(Clock(), "L0", NRConfig(delay=DelayConfig(rate_mbps=0.1)), obs_bytes=20_000)
     with pytest.warns(UserWarning, match="uplink is overloaded"):
         rollout(env, 700)
+
+
+def test_a_trace_with_too_little_capacity_warns():
+    env = NetworkWrapper(Clock(), "TRACE", NRConfig(trace=Trace(rate_mbps=0.1)), obs_bytes=20_000)
+    with pytest.warns(UserWarning, match="uplink is overloaded"):
+        rollout(env, 700)
+
+
+def test_a_robot_out_of_range_is_told_so_and_not_of_an_overload():
+    with pytest.warns(UserWarning, match="Nothing arrives at level 'WIFI'.*out of range") as caught:
+        rollout(NetworkWrapper(Clock(), "WIFI", distance_m=80), 300)
+    assert len(caught) == 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -75,13 +75,27 @@ class Traffic:
         return robots * self._flow(edge.request).per_step / self.step_s, most_hz
 
     def size_matters(self) -> bool:
-        """Where delays are drawn, size bears on what arrives only past a rate limit."""
+        """Where delays are drawn or replayed, size bears on what arrives only past a rate limit."""
         if self.level in ("off", "ORACLE", "NOCOMM"):
             return False
-        if "delay" not in level_named(self.level).settings:
-            return True
-        limit_mbps = ends(self.config.delay.rate_mbps or math.inf)[0]
-        return max(map(self._mbps, self.flows)) > limit_mbps
+        limit_mbps = self._limit_mbps()
+        return limit_mbps is None or max(map(self._mbps, self.flows)) > limit_mbps
+
+    def _limit_mbps(self) -> float | None:
+        """The lowest rate limit of a robot, or None at a level whose rates come from the radio."""
+        if (trace := self.config.trace) is not None:
+            rates_mbps = (x.min() for x in (trace.rate_mbps, trace.dl_rate_mbps) if x is not None)
+            return min(rates_mbps, default=math.inf)
+        if "delay" in level_named(self.level).settings:
+            return ends(self.config.delay.rate_mbps or math.inf)[0]
+        return None
+
+    def _is_light(self) -> bool:
+        others_mbps = 8e-6 * max(map(_middle, self.crowd.other_bytes or [(0, 0)])) / self.step_s
+        each_mbps = max(
+            sum(self._mbps(x) for x in self._all.values() if x.uplink == up) for up in (False, True)
+        )
+        return max(each_mbps, others_mbps) * self.crowd.num_robots < _LIGHT_MBPS
 
     def _mbps(self, flow: Flow) -> float:
         return 8e-6 * flow.size_bytes * flow.per_step / self.step_s
@@ -100,6 +114,13 @@ class Traffic:
 
     def warn_of_radio(self, overloaded: np.ndarray, shares: np.ndarray) -> None:
         """Both arguments are by flow: whether it is, and the share of its messages that arrived."""
+        if self._limit_mbps() is None and self._is_light() and not shares[overloaded].any():
+            _warn(
+                f"Nothing arrives at level {self.level!r}, though the load is light, so the robot is likely "
+                "out of range. Lower distance_m, check position_fn's units and origin, or raise the powers. "
+                "`net-core coverage` draws a config's signal over the floor"
+            )
+            return
         routes = [flow.route for flow, bad in zip(self.flows, overloaded, strict=True) if bad]
         edge, findings = self.config.edge, []
         for flow, share in zip(self.flows, shares, strict=True):
@@ -127,11 +148,7 @@ class Traffic:
 
     def try_out(self, device: Any, backend: str, moving: bool) -> None:
         """Warn if far fewer of the agents' messages arrive than would if every message had one byte."""
-        others_mbps = 8e-6 * max(map(_middle, self.crowd.other_bytes or [(0, 0)])) / self.step_s
-        each_mbps = max(
-            sum(self._mbps(x) for x in self._all.values() if x.uplink == up) for up in (False, True)
-        )
-        if not self.size_matters() or max(each_mbps, others_mbps) * self.crowd.num_robots < _LIGHT_MBPS:
+        if not self.size_matters() or self._is_light():
             return
         batch, steps = (_TRIAL_EPISODES,), _BAD_WINDOWS * self.window_steps
         engine = make_engine(
