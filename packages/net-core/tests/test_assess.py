@@ -27,7 +27,7 @@ from net_core import (
 )
 from net_core._tools.assess import study
 from net_core._tools.assess.design import designs
-from net_core._tools.assess.floor import Floor
+from net_core._tools.assess.floor import Floor, floor_of
 from net_core._tools.assess.routes import Waypoints
 from net_core._tools.assess.transcript import Scribe
 from net_core._tools.assess.trial import Episodes, Trial
@@ -157,6 +157,20 @@ def test_the_bottleneck_that_was_built_in_is_found(cause):
     (row,) = assess(BOTTLENECKS[cause], 4, episodes=8, **NEAR).results
     assert row["causes"]["share"][cause] > 0.8 and row["causes"]["messages"] >= 100
     assert 0.9 < row["air_use"] <= 1.001 if cause == "queue" else 0 < row["air_use"] < 0.5
+
+
+def test_a_queue_that_fills_out_of_range_is_not_blamed():
+    beyond = NEAR | {"area_m": (60, 70, 0, 10)}  # Wi-Fi's default reaches 51 m
+    (row,) = assess(NRConfig(streams=(BEAT,)), 2, level="WIFI", episodes=4, **beyond).results
+    assert row["refused"] > 0.5 and row["causes"]["share"] == {"range": 1}
+
+
+@pytest.mark.parametrize(
+    ("preset", "floor_m"),
+    [("wifi_lab", (0, 20, 0, 12)), ("warehouse", (0, 120, 0, 60)), ("oai", (-50, 50, -50, 50))],
+)
+def test_robots_keep_to_a_presets_floor(preset, floor_m):
+    assert floor_of(getattr(presets, preset)()) == floor_m
 
 
 def test_the_transcript_has_the_same_late_messages_and_their_waits_add_up_to_their_delays():

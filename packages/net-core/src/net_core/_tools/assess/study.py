@@ -15,14 +15,14 @@ from net_core._runtime.tensors import resolve_device
 from net_core._tools.assess.assessment import Assessment, case, summed_up
 from net_core._tools.assess.causes import Inquiry
 from net_core._tools.assess.design import Source, designs, named
-from net_core._tools.assess.floor import Floor
+from net_core._tools.assess.floor import Floor, floor_of
 from net_core._tools.assess.intervals import judgement
 from net_core._tools.assess.progress import Progress
 from net_core._tools.assess.route_file import MAX_SPEED_MPS, read_routes
 from net_core._tools.assess.routes import Routes, Waypoints
 from net_core._tools.assess.transcript import Scribe
 from net_core._tools.assess.trial import Episodes, Trial
-from net_core._tools.survey import checked_area, whole_site
+from net_core._tools.survey import checked_area
 
 ROBOTS, SPEED_MPS, HEIGHT_M = (5, 10, 20, 40), 1.5, 1.0
 BUDGET_S, WARM_UP_S, EPISODE_S = 60.0, 2.0, 10.0
@@ -85,7 +85,7 @@ def assess(
     ways: Routes
     if routes is None:
         speed_mps = check_number("speed_mps", SPEED_MPS if speed_mps is None else speed_mps, 0, MAX_SPEED_MPS)
-        ways = Waypoints(area or whole_site(next(iter(given.values()))), speed_mps, height_m)
+        ways = Waypoints(area or floor_of(next(iter(given.values()))), speed_mps, height_m)
     elif speed_mps is None:
         ways = read_routes(routes, height_m)
     else:

@@ -20,7 +20,7 @@ from net_core._tools.assess.trial import Trial, first_state, ports
 
 EVENTS = "admit", "block", "request", "handover", "off the air"
 _ABSENT = {"now_us": 0, "captured_us": 0, "until_us": NEVER_US}  # what is kept, for a note that lacks it
-_ABSENT |= {"accepted": 0, "start": 0, "end": 0, "payload_bytes": 0, "tries": 1}
+_ABSENT |= {"accepted": 0, "start": 0, "end": 0, "payload_bytes": 0, "tries": 1, "out_of_range": 0}
 _NOTE = np.dtype([(name, np.int64) for name in ("robot", "step", "kind", *_ABSENT)])
 _WORDS = 1 + len(_ABSENT)
 

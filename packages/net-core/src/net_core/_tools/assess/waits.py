@@ -64,7 +64,7 @@ class Reader:
                 spent_us["server"] = int(admits[0]["now_us"]) - captured_us - spent_us.total()
             had_time = spent_us.total() <= self._flow.deadline_us
             if not len(admits) or not admits[0]["accepted"]:
-                culprit = "queue" if len(admits) else "server"
+                culprit = self._refused_for(leg, admits[0]) if len(admits) else "server"
                 return Wait(spent_us, culprit if had_time else _longest(spent_us))
             end_us, arrived = self._end_us(leg, admits)
             leg_us = self._divide(leg, admits[0], captured_us + spent_us.total(), end_us, arrived)
@@ -72,6 +72,18 @@ class Reader:
             if not arrived:
                 return Wait(spent_us, _longest(leg_us if had_time else spent_us))
         return Wait(spent_us, _longest(spent_us))
+
+    def _refused_for(self, leg: Leg, admit: np.void) -> str:
+        """A queue also fills because its robot is off the air."""
+        notes = self._notes_on(leg, admit["robot"], admit["now_us"] + 1)
+        if len(notes) and notes[-1]["kind"] in leg.off_air and notes[-1]["until_us"] > admit["now_us"]:
+            return _absence(notes[-1])
+        return "queue"
+
+    def _notes_on(self, leg: Leg, robot: int, before_us: int) -> np.ndarray:
+        notes = self._transcript.notes
+        notes = notes[(notes["robot"] == robot) & (notes["now_us"] < before_us)]
+        return notes[np.isin(notes["kind"], [leg.block, leg.request, *leg.off_air])]
 
     def _end_us(self, leg: Leg, admits: np.ndarray) -> tuple[int, bool]:
         """Of the first of a robot's `admits`, and whether it arrived then."""
@@ -87,21 +99,19 @@ class Reader:
         """Each wait belongs to the block that ends it. Delivery is in order, so earlier bytes count too."""
         if leg.block < 0:
             return Counter(link=end_us - now_us)
-        notes = self._transcript.notes
-        notes = notes[(notes["robot"] == admit["robot"]) & (notes["now_us"] < end_us)]
-        notes = notes[np.isin(notes["kind"], [leg.block, leg.request, *leg.off_air])]
+        notes = self._notes_on(leg, admit["robot"], end_us)
         starts, size = _wrapped(notes["start"] - admit["start"]), _wrapped(admit["end"] - admit["start"])
         holds_up = (notes["kind"] == leg.block) & (notes["payload_bytes"] > 0) & (starts < size)
         first = max(int((notes["now_us"] < now_us).sum()) - 1, 0)  # the last before it may have begun a wait
         stop = int(np.flatnonzero(holds_up).max(initial=-1)) + 1 if arrived else len(notes)
-        spent_us, sent, reported = Counter(queue=0), -(2**31), False
+        spent_us, sent, reported, absence = Counter(queue=0), -(2**31), False, "handover"
         resumes_us = granted_us = 0  # when it is back on the air, and when its request has earned a grant
 
         def spend(until_us: int, again: bool = False) -> None:
             nonlocal now_us
-            ends_us = {"handover": resumes_us, "request": granted_us, "queue": until_us}
+            ends_us = {absence: resumes_us, "request": granted_us, "queue": until_us}
             if again or sent >= size:
-                ends_us = {"handover": resumes_us, "retransmissions": until_us}
+                ends_us = {absence: resumes_us, "retransmissions": until_us}
             for cause, to_us in ends_us.items():
                 spent_us[cause] += (passed_us := max(min(to_us, until_us) - now_us, 0))
                 now_us += passed_us
@@ -110,7 +120,7 @@ class Reader:
             at_us = int(note["now_us"])
             if note["kind"] in leg.off_air:
                 spend(at_us)
-                resumes_us = int(note["until_us"])
+                resumes_us, absence = int(note["until_us"]), _absence(note)
                 continue
             resumes_us = min(resumes_us, at_us)
             if note["kind"] == leg.block:
@@ -125,6 +135,10 @@ class Reader:
         else:
             spend(end_us)
         return spent_us
+
+
+def _absence(note: np.void) -> str:
+    return "range" if note["out_of_range"] else "handover"
 
 
 def _longest(spent_us: Counter[str]) -> str:

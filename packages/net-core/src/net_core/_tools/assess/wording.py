@@ -17,6 +17,7 @@ CAUSES = {
     "server": "the server",
     "latency": "the last block and latency",
     "link": "the link",
+    "range": "being out of range",
 }
 
 

@@ -180,7 +180,8 @@ class Association:
         self.due_us.set(where(now_us < from_us, from_us, where(now_us < until_us, until_us, NEVER_US)))
         for _ in self._in_each_direction():
             k.note("outage", attached & ~in_range, now_us=now_us)
-            k.note("off the air", ~self.on_air, now_us=now_us, until_us=self.due_us, outage=attached)
+            why = {"outage": attached, "out_of_range": attached}
+            k.note("off the air", ~self.on_air, now_us=now_us, until_us=self.due_us, **why)
 
     def _in_each_direction(self) -> Iterator[None]:
         for name in self._directions:
