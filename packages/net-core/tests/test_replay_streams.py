@@ -7,7 +7,17 @@ from dataclasses import replace
 import pytest
 from offloading import CONFIG, LOSSY, NAMES, POSES, E, R, told
 
-from net_core import DelayConfig, EdgeConfig, NetModule, NRConfig, PhyConfig, Playback, StreamConfig
+from net_core import (
+    BackgroundConfig,
+    DelayConfig,
+    EdgeConfig,
+    NetModule,
+    NRConfig,
+    PhyConfig,
+    Playback,
+    SiteConfig,
+    StreamConfig,
+)
 from net_core._model.registry import level_named
 from net_core._tools.explain import account, round_trip
 from net_core._tools.explain.journey import Event, Journey, Sender, follow, follow_offer
@@ -106,6 +116,14 @@ def test_a_wait_at_the_server_is_told_as_worked_out_by_hand(policy, depth, endin
         assert "edge: 3 answered, 1 dropped, mean wait 30.0 ms, workers 85.7% busy" in slowest
         assert "round trip of robot 0 in environment 0 from step 2," in slowest
         assert "60.000 ms  waiting at the server\n    40.000 ms  the server's work" in slowest
+
+
+def test_the_edge_is_reported_beside_background_users(replay):
+    users = BackgroundConfig(users=2, position_m=(9, 9, 1))
+    site = SiteConfig(gnb_positions_m=((20, 20, 6),), background=(users,))
+    net, _ = record("run", "L2", replace(CONFIG, site=site), 20)
+    status, text = replay()
+    assert status == 0 and f"edge: {net.counters()['edge/delivered'].sum()} answered" in text
 
 
 def test_the_report_and_the_picture_have_each_stream_and_the_slowest_of_a_step_is_found(replay):

@@ -94,7 +94,8 @@ class Rerun:
             counters = self.engine.counters(state)
             totals = {("edge", x): counters[f"edge/{x}"] for x in _EDGE_COUNTERS if f"edge/{x}" in counters}
             if totals:
-                totals["edge", "started"] = counters["edge/delivered"] + self.playback._field("edge.started")
+                started = self.playback._field("edge.started")[:, -self.engine.num_robots :]  # not the users'
+                totals["edge", "started"] = counters["edge/delivered"] + started
         for direction, name in self.playback._schema.role("available airtime").items():
             totals[direction, "airtime_s"] = self.engine.cell_counters(state)[
                 f"{PREFIXES[direction]}airtime_s"
