@@ -282,7 +282,7 @@ REFUSED = [
     ("time_s,delay_ms\n", "line 1: no delay follows"),
     ("time_s,delay_ms\n0,\n1,\n", "line 3: .* without one delay"),
     ("time_s,delay\n0,5\n", "line 2: the delay 5 has no unit.* delay_unit"),
-    ("time_s,delay (µs)\n0,5\n".encode("cp1252"), "line 2: the delay 5 has no unit"),
+    ("time_s,delay (µs)\n0,5\n".encode("cp1252"), "line 2: the delay 5 has no unit.* not in UTF-8"),
     ("time,delay_ms\n0,5\n", "line 2: the time 0 has no unit.* time_unit"),
     ("time_s,rtt_ms,delay_ms\n0,5,5\n", "line 1: which of .* is the delay. Pass delay_column"),
     ("Zeit,delay_ms\n0,5\n", "line 1: which of .* is the time. Pass time_column, or interval_s"),

@@ -245,6 +245,8 @@ def _delays_ms(cells: list[Cell], name: str, unit: str | None, decimal: str) -> 
             raise at_line(cell.line, cause)
         if (own := found[1] or unit) is None:
             remedy = f"Name the column like {shown(name + '_ms')}, or pass delay_unit"
+            if "\N{REPLACEMENT CHARACTER}" in name:  # as a µ is, in a spreadsheet's plain CSV
+                remedy = f"The name {shown(name)} is not in UTF-8: save it as CSV UTF-8, or pass delay_unit"
             raise at_line(cell.line, f"the delay {cell.text} has no unit. {remedy}")
         text = cell.text if found[1] else f"{cell.text} {own}"
         yield check_delay(cell.line, text, found[0] * UNITS_S[own] * 1000)
