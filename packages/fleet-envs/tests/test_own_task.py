@@ -1,6 +1,7 @@
 """A user's task on the kinematic simulator: its state, its streams and their payloads."""
 
 import warnings
+from dataclasses import replace
 
 import gymnasium
 import pytest
@@ -97,12 +98,14 @@ def test_off_is_oracle_and_a_silent_stream_stays_empty():
     assert torch.equal(streams["state"][0], now) and fleet.net.level == "ORACLE"
 
 
-def test_a_config_may_change_the_streams_but_not_lose_one():
-    more = NRConfig(streams=(*Clocks.streams, StreamConfig("other", size_bytes=9, rate_hz=1)))
-    config = KinematicFleet(Clocks, level="ORACLE", config=more, backend="reference").net.config
-    assert len(config.streams) == 4 and config.edge == Clocks.edge
-    with pytest.raises(ValueError, match="has no downlink stream 'answer', which Clocks needs"):
-        KinematicFleet(Clocks, config=NRConfig(streams=Clocks.streams[:1]))
+def test_a_config_may_add_or_change_streams_and_keeps_the_rest_of_the_tasks():
+    other, changed = StreamConfig("other", size_bytes=9, rate_hz=1), replace(Clocks.streams[0], priority=3)
+    given = NRConfig(streams=(other, changed))
+    config = KinematicFleet(Clocks, level="ORACLE", config=given, backend="reference").net.config
+    assert [x.name for x in config.streams] == ["other", *(x.name for x in Clocks.streams)]
+    assert config.streams[1].priority == 3 and config.edge == Clocks.edge
+    with pytest.raises(ValueError, match="stream 'answer' is uplink; Clocks needs downlink"):
+        KinematicFleet(Clocks, config=NRConfig(streams=(StreamConfig("answer"),)))
 
 
 def test_mjx_carries_the_payloads_and_none_outlives_its_episode():

@@ -72,6 +72,13 @@ def test_a_stream_starts_from_its_namesake_in_the_base(tmp_path):
     assert loaded(tmp_path, 'edge = "none"', CONFIG) == replace(CONFIG, edge=None)
 
 
+def test_a_file_that_lists_other_streams_keeps_those_of_the_edge(tmp_path):
+    text = '[[streams]]\nname = "joints"\npriority = 1'
+    joints = replace(STREAMS[1], priority=1)
+    assert loaded(tmp_path, text, CONFIG).streams == (joints, STREAMS[0], STREAMS[3])
+    assert loaded(tmp_path, f'edge = "none"\n{text}', CONFIG).streams == (joints,)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

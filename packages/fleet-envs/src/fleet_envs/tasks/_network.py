@@ -16,7 +16,7 @@ def task_level(task: Task, level: str | None) -> str:
 
 
 def network_config(task: Task, level: str, config: NRConfig | None) -> NRConfig:
-    """The task's own settings, or the user's if they fit the task. One without streams gets the task's."""
+    """The task's own settings, or the user's if they fit the task. They get the streams that they lack."""
     level = task_level(task, level)
     if config is None:
         own = fit_config(task, NRConfig())
@@ -65,17 +65,17 @@ def traffic_prefixes(task: Task, config: NRConfig) -> dict[str, str]:
 
 
 def _with_streams(task: Task, config: NRConfig) -> NRConfig:
-    """A config may have more streams than the task, and other settings for them."""
+    """A config may add streams, and change the settings of the task's. Those that it leaves out are kept."""
     if not task.streams:
         return config
-    streams, edge = config.streams or task.streams, config.edge or task.edge
-    directions = {stream.name: stream.direction for stream in streams}
+    directions = {stream.name: stream.direction for stream in config.streams}
     for own in task.streams:
-        if directions.get(own.name) != own.direction:
+        if (direction := directions.get(own.name, own.direction)) != own.direction:
             raise ValueError(
-                f"config.streams has no {own.direction} stream {own.name!r}, which {task.id} needs; give all "
-                "of the task's streams, or none"
+                f"the config's stream {own.name!r} is {direction}; {task.id} needs {own.direction}"
             )
+    streams = *config.streams, *(own for own in task.streams if own.name not in directions)
+    edge = config.edge or task.edge
     if task.edge and edge and (edge.request, edge.reply) != (task.edge.request, task.edge.reply):
         raise ValueError(
             f"config.edge answers {edge.request!r} on {edge.reply!r}; {task.id} needs {task.edge.request!r} "

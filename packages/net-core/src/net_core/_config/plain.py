@@ -13,6 +13,7 @@ from net_core._config.checks import closest, shown
 from net_core._config.config import NRConfig
 from net_core._config.parameters import RadioConfig
 from net_core._config.setting import Revision, implied, instance
+from net_core._config.streams import EdgeConfig, StreamConfig
 
 NONE = "none"  # TOML has no null
 _FRACTION = re.compile(r"\s*(\d{1,15}(?:\.\d{1,15})?)\s*/\s*([1-9]\d{0,14})\s*")
@@ -68,6 +69,8 @@ def from_plain(
                 raise ValueError(_unknown(root, section, prefix, name))
             default = values.get(name, getattr(section, name, None))
             values[name] = convert(kinds[name], value, default, prefix + name, 0)
+        if isinstance(old, NRConfig):
+            values["streams"] = _with_edge_streams(values["streams"], values["edge"], old)
         if written is not None:
             for spec in fields(section):  # a section that is new as a whole
                 if spec.name not in given and is_dataclass(spec.default):
@@ -117,6 +120,14 @@ def _namesake(item: Any, base: Any) -> Any:
         if isinstance(name, str)
         else None
     )
+
+
+def _with_edge_streams(streams: Any, edge: Any, base: NRConfig) -> Any:
+    """A new list of streams keeps those of the base that the edge server needs."""
+    if not isinstance(streams, tuple) or not isinstance(edge, EdgeConfig):
+        return streams
+    lacking = {edge.request, edge.reply} - {x.name for x in streams if isinstance(x, StreamConfig)}
+    return (*streams, *(stream for stream in base.streams if stream.name in lacking))
 
 
 class Difference(NamedTuple):
