@@ -26,6 +26,9 @@ CASES = ["mjx", "git", "examples", *PACKAGES]
 REQUIREMENTS = {"mjx": ["fleet-envs[mjx]"], "examples": ["fleet-envs[mjx]", *PACKAGES]}
 LOCK = ROOT / "locks/install.txt"
 MAIN_JOB = "train --robots 4 --envs 32 --steps 32000 --evals 1 --episodes 8 --out trained"
+# jaxlib spreads LAPACK's calls over its threads only in batches as large as the default, and can hang there.
+DEFAULT_SIZES = "train --steps 6400 --evals 0 --out large"
+LONGEST_S = 900
 TINY_ASSESSMENT = "--robots 4 --episodes 2 --episode-s 1 --warm-up-s 0.2"
 OWN_TASK = "own_task:Patrol"
 
@@ -33,7 +36,7 @@ OWN_TASK = "own_task:Patrol"
 def run(folder: Path, *command: str | Path) -> None:
     print("$", shlex.join(map(str, command)), flush=True)
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    if subprocess.run(command, cwd=folder, env=variables).returncode:
+    if subprocess.run(command, cwd=folder, env=variables, timeout=LONGEST_S).returncode:
         sys.exit("The last command failed.")
 
 
@@ -99,6 +102,7 @@ def check(case: str, work: Path) -> None:
             shutil.copy(ROOT / "examples/own_task.py", folder)
             run(folder, scripts / "fleet-envs", "run", OWN_TASK, "--sim", "kinematic", "--robots", "4")
             train(folder, scripts, OWN_TASK)
+            run(folder, scripts / "fleet-envs", *DEFAULT_SIZES.split(), OWN_TASK)
 
 
 def main() -> None:

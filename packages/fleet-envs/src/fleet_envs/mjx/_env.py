@@ -91,6 +91,10 @@ class MJXFleetEnv(MjxEnv):
         )
         self._mj_model = fleet_model(self.task)
         self._device = jax.local_devices()[0]  # MJX's default may be another process's
+        if impl == "jax" and self._device.platform == "cpu":
+            # A dense step has two batched Cholesky calls at once. In jaxlib 0.10, each holds a thread of the
+            # pool while it waits for another, so they never end on two cores.
+            self._mj_model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
         self._mjx_model = mjx.put_model(self._mj_model, self._device, impl=impl)
 
     def reset(self, rng: jax.Array) -> FleetState:
