@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 
@@ -12,6 +13,9 @@ struct = pytest.importorskip("flax.struct")
 
 E = 3
 DELAYED = NRConfig(delay=DelayConfig(median_ms=35, log_sigma=0))
+needs_stock_brax = pytest.mark.skipif(
+    not hasattr(mujoco.MjModel, "geom_solmix"), reason="Brax's loader reads a field that this MuJoCo lacks"
+)
 
 
 @struct.dataclass
@@ -115,11 +119,13 @@ def test_a_brax_environment_is_delayed_restarted_and_randomised():
     np.testing.assert_array_equal(obs[:, 2, 0], [0, 100, 100, 100, 102, 0, 0, 100, 100, 100, 114])
 
 
+@needs_stock_brax
 def test_a_stock_brax_environment_gives_its_period_as_an_array():
     env = NetworkWrapper(brax.get_environment("inverted_pendulum"), "L0")
     assert env.net.config.control_step_ms == 40
 
 
+@needs_stock_brax
 def test_a_stock_brax_environment_runs_a_step_behind_at_15_ms_and_unchanged_at_oracle():
     stock = brax.get_environment("inverted_pendulum", backend="spring")
     stock.reset, stock.pipeline_step = jax.jit(stock.reset), jax.jit(stock.pipeline_step)  # compiled once
