@@ -40,12 +40,16 @@ def one_process(rollout, **options):
     return runpy.run_path(str(WORKER))[rollout](setup, make_plan(setup.task, 40, ENVS))
 
 
-def check(folder, expected):
+def check(folder, expected, obs_tolerance=0):
     """The rollouts equal `expected`, and one update of all fleets left both with the same weights."""
     ranks = [np.load(folder / f"{rank}.npz") for rank in range(2)]
     assert expected["done"].any() and len(np.unique(expected["obs"], axis=0)) == ENVS
     for name, array in expected.items():
-        assert np.concatenate([rank[name] for rank in ranks]).tobytes() == array.tobytes(), name
+        joined = np.concatenate([rank[name] for rank in ranks])
+        if name == "obs" and obs_tolerance:
+            np.testing.assert_allclose(joined, array, rtol=0, atol=obs_tolerance)
+        else:
+            assert joined.tobytes() == array.tobytes(), name
     np.testing.assert_array_equal(ranks[0]["weights"], ranks[1]["weights"])
 
     assert [path.name for path in folder.glob("run*")] == ["run0"]
@@ -76,4 +80,4 @@ def test_two_processes_of_two_devices_under_jax_distributed(tmp_path):
     train = ["train", *OPTIONS, "--coordinator", address, "--processes", "2", "--process-id"]
     commands = ([sys.executable, WORKER, tmp_path, *train, rank] for rank in "01")
     run_together(*commands, JAX_COORDINATOR_BIND_ADDRESS=address, JAX_NUM_CPU_DEVICES="2")
-    check(tmp_path, expected)
+    check(tmp_path, expected, obs_tolerance=2e-7)  # XLA's rounding of a fresh goal follows the batch's size
