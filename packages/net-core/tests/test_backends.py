@@ -204,6 +204,24 @@ def test_the_kernel_compiles_for_sm_90(level, robots):
     assert "convert_layout" not in kernel.asm["ttgir"]
 
 
+@pytest.mark.parametrize(
+    ("level", "config", "captured"),
+    [
+        ("L0", NRConfig(), True),
+        ("L2", presets.campus(), True),
+        ("L0", NRConfig(delay=NETEM), False),  # no loop of these two is long, but they nest
+        ("TRACE", for_level("TRACE", NRConfig()), False),
+        ("WIFI", NRConfig(), False),
+    ],
+)
+def test_graph_captures_only_steps_that_would_end(level, config, captured):
+    assert NetModule(level, 1, 100, "cpu", config, "reference")._schema.spec.program.open_ended != captured
+
+
+def test_a_debugger_can_print_a_traced_step():
+    assert len(repr(NetModule("L2", 1, 4, "cpu", backend="reference")._schema.spec.program)) < 10**6
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["triton", "graph"])
 def test_steps_and_resets_need_no_host_sync(traffic, backend):

@@ -12,7 +12,7 @@ from net_core._lanes.machine import Array, Machine, Var
 from net_core._lanes.memory import Buffer, Layout
 from net_core._lanes.value import Num, Number, Scope, Value
 
-_MOST_BLIND_TURNS = 2048
+_MOST_BLIND_OPERATIONS = 2**22  # a CUDA graph of so many takes seconds to replay
 
 
 @dataclass(eq=False)
@@ -48,6 +48,10 @@ class Node:
     body: list[Node] = field(default_factory=list)
     visible: bool = True
     fills: bool = False  # a repeat from `Machine.fill`, which a backend may run in any order
+
+    def __repr__(self) -> str:
+        """Without its operands: they are shared, so spelling them out would take exponential time."""
+        return f"<{self.op} {self.id}>"
 
 
 @dataclass
@@ -87,12 +91,19 @@ class Program:
 
     @cached_property
     def open_ended(self) -> bool:
-        """Whether it has a loop of events, whose limit is far too high to run to without asking the host."""
-        limits = [x.args[0] for x in walk(self.body) if x.op == "repeat" and x.detail and x.args]
-        return any(
-            (self.layout.numbers[x.detail] if x.op == "number" else x.detail) > _MOST_BLIND_TURNS
-            for x in limits
-        )
+        """Whether running its loops to their limits, without asking the host, would take far too long."""
+        return self._most_operations(self.body) > _MOST_BLIND_OPERATIONS
+
+    def _most_operations(self, nodes: list[Node]) -> int:
+        """A loop over the lanes counts once, so that the fleet's size changes nothing."""
+
+        def turns(node: Node) -> int:
+            if node.op != "repeat" or not node.args:
+                return 1
+            limit = node.args[0]
+            return int(self.layout.numbers[limit.detail] if limit.op == "number" else limit.detail)
+
+        return sum(1 + turns(node) * self._most_operations(node.body) for node in nodes)
 
     def position(self, buffer: Buffer) -> int:
         """Its index in `buffers`. Kernels name a buffer by that, since its own name may be any text."""
